@@ -1,0 +1,117 @@
+"""One request on the wire, stamped when its bytes are written and when the reply's arrive."""
+
+import asyncio
+import errno
+import os
+from time import perf_counter
+from typing import Any
+
+import aiohttp
+
+from attnsweep.client.stream import Reply, StreamError, describe_body
+from attnsweep.errors import one_line
+
+
+class Exchange(asyncio.Protocol):
+    """Stands between the socket and aiohttp's protocol for the life of one connection.
+
+    aiohttp still connects, speaks TLS and parses HTTP. Reading the body here, in the callback that
+    receives it, spares a task switch for each token, and the stamp doesn't wait for a turn.
+    """
+
+    def __init__(self) -> None:
+        self.reply = Reply()
+        self.started_at = perf_counter()
+        self.sent_at: float | None = None
+        self._arrived_at = 0.0
+        self._inner = asyncio.Protocol()
+        self._body: aiohttp.StreamReader | None = None
+        self._ended = asyncio.Event()
+        self._error: Exception | None = None
+
+    async def run(self, session: aiohttp.ClientSession, url: str, body: bytes) -> str | None:
+        """Send the request once and read the reply. Returns why it failed, or None."""
+        try:
+            async with session.post(url, data=_StampedBody(body, self), allow_redirects=False) as response:
+                if response.status != 200:
+                    return f"HTTP {response.status}: {describe_body(await response.content.read(4096))}"
+                self._body = response.content
+                self._drain(response.content)
+                await self._ended.wait()
+            if self._error is not None:
+                raise self._error
+            self.reply.close(self._arrived_at)
+        except StreamError as error:
+            return str(error)
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
+            return _describe(error)
+        finally:
+            self._body = None
+        return None
+
+    def attach(self, transport: asyncio.BaseTransport) -> None:
+        self._inner = transport.get_protocol()  # type: ignore[assignment]
+        transport.set_protocol(self)
+        self.sent_at = perf_counter()
+
+    def data_received(self, data: bytes) -> None:
+        self._arrived_at = perf_counter()
+        self._inner.data_received(data)
+        if self._body is not None:
+            self._drain(self._body)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._inner.connection_lost(exc)
+        if self._body is not None:
+            self._drain(self._body)
+        if self._body is not None:
+            self._end(exc or ConnectionResetError())
+
+    def eof_received(self) -> bool | None:
+        return self._inner.eof_received()
+
+    def pause_writing(self) -> None:
+        self._inner.pause_writing()
+
+    def resume_writing(self) -> None:
+        self._inner.resume_writing()
+
+    def _drain(self, body: aiohttp.StreamReader) -> None:
+        try:
+            self.reply.feed(body.read_nowait(), self._arrived_at)
+        except Exception as error:  # raised again in run(), where the task can handle it
+            self._end(error)
+        else:
+            if self.reply.done or body.at_eof():
+                self._end(None)
+
+    def _end(self, error: Exception | None) -> None:
+        self._body, self._error = None, error
+        self._ended.set()
+
+
+class _StampedBody(aiohttp.BytesPayload):
+    def __init__(self, body: bytes, exchange: Exchange) -> None:
+        super().__init__(body, content_type="application/json")
+        self._exchange = exchange
+
+    async def write_with_length(self, writer: Any, content_length: int | None) -> None:
+        if writer.transport is not None:
+            self._exchange.attach(writer.transport)
+        await super().write_with_length(writer, content_length)
+
+
+def _describe(error: Exception) -> str:
+    code = getattr(error, "errno", None)
+    if isinstance(error, aiohttp.ClientSSLError):
+        return f"TLS failed: {one_line(error)}"
+    if code in (errno.EMFILE, errno.ENFILE):
+        return "the client ran out of file descriptors: raise `ulimit -n`"
+    if code == errno.EADDRNOTAVAIL:
+        return "the client ran out of ports: widen net.ipv4.ip_local_port_range"
+    if isinstance(error, aiohttp.ClientConnectorError):
+        cause = os.strerror(code) if code in errno.errorcode else one_line(error.os_error)
+        return f"can't connect to {error.host}:{error.port}: {cause}"
+    if isinstance(error, aiohttp.ClientResponseError):
+        return f"not valid HTTP: {one_line(error.message)}"
+    return f"the connection was reset or closed before the reply ended ({type(error).__name__})"

@@ -1,0 +1,188 @@
+"""Running one measurement in client processes."""
+
+import contextlib
+import math
+import os
+import resource
+import subprocess
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from time import perf_counter
+from typing import IO, Any, cast
+
+import msgspec
+
+from attnsweep.client.pipes import fill_turns, open_turns, read_message, write_message
+from attnsweep.client.records import ClientHealth, Measurement, Plan, RequestRecord
+from attnsweep.client.target import Target
+from attnsweep.errors import MachineError, UserError
+from attnsweep.workloads.spec import Load, Request, Workload
+from attnsweep.workloads.tokenizer import Tokenizer
+
+# At 100 tokens a second each, this many streams keep about half of a core busy.
+_STREAMS_PER_PROCESS = 192
+_MOST_PROCESSES = 16
+_SPARE_FILES = 64
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClientOptions:
+    processes: int | None = None  # None: as many as the load needs and the cores allow
+    stall_timeout_s: float = 300.0
+    stalled_waves: int = 3
+    keep_text: bool = False
+
+
+@dataclass(frozen=True)
+class Client:
+    target: Target
+    tokenizer: Tokenizer
+    options: ClientOptions
+
+    def measure(self, workload: Workload, load: Load, requests: list[Request]) -> Measurement:
+        with self.prepare(workload, load, requests) as prepared:
+            return prepared.run()
+
+    @contextlib.contextmanager
+    def prepare(self, workload: Workload, load: Load, requests: list[Request]) -> Iterator["Prepared"]:
+        """Start the processes and hand them their requests, so that none of this is timed."""
+        slots = _share_slots(load, requests, self.options.processes)
+        _raise_file_limit(slots[0] or math.ceil(_likely_streams(load, requests) / len(slots)))
+        with contextlib.ExitStack() as stack:
+            try:
+                turns = stack.enter_context(open_turns())
+                fill_turns(turns, len(requests))
+                workers = [stack.enter_context(_start_worker(turns.fileno())) for _ in slots]
+                plan = self._plan(workload, load, requests)
+                for (to_worker, _), share in zip(workers, slots, strict=True):
+                    write_message(to_worker, msgspec.structs.replace(plan, slots=share))
+                del plan
+                for _, from_worker in workers:
+                    read_message(from_worker, bool)
+            except (EOFError, OSError) as error:
+                raise MachineError(f"can't start a client process: {error!r}") from error
+            yield Prepared(workers, requests, self.tokenizer, self.options.keep_text)
+
+    def _plan(self, workload: Workload, load: Load, requests: list[Request]) -> Plan:
+        return Plan(
+            url=self.target.url(workload.endpoint),
+            headers=self.target.headers,
+            bodies=[msgspec.json.encode(self._body(workload, request)) for request in requests],
+            due_s=[request.at_s for request in requests],
+            slots=None,
+            duration_s=None if load.paced else load.duration_s,
+            stall_timeout_s=self.options.stall_timeout_s,
+            stalled_waves=self.options.stalled_waves,
+            verify_tls=self.target.verify_tls,
+            keep_text=self.options.keep_text,
+        )
+
+    def _body(self, workload: Workload, request: Request) -> dict[str, Any]:
+        prompt = request.prompt if isinstance(request.prompt, str) else request.prompt.tolist()
+        body = {"model": self.target.model, "stream": True, "stream_options": {"include_usage": True}}
+        if workload.endpoint == "chat":
+            messages = [{"role": "user", "content": prompt}]
+            body |= {"messages": messages, "max_completion_tokens": request.output_len}
+        else:
+            body |= {"prompt": prompt, "max_tokens": request.output_len}
+        if workload.ignore_eos:
+            body["ignore_eos"] = True
+        return body | self.target.body | workload.body
+
+
+@dataclass(frozen=True)
+class Prepared:
+    workers: list[tuple[IO[bytes], IO[bytes]]]
+    requests: list[Request]
+    tokenizer: Tokenizer
+    keep_text: bool
+
+    def run(self) -> Measurement:
+        try:
+            origin = perf_counter()  # one clock for every process on the machine
+            for to_worker, _ in self.workers:
+                write_message(to_worker, origin)
+            parts = [read_message(from_worker, Measurement) for _, from_worker in self.workers]
+        except (EOFError, BrokenPipeError) as error:
+            raise MachineError("a client process died, so the measurement is lost.") from error
+        records = sorted((record for part in parts for record in part.records), key=lambda r: r.index)
+        if gave_up := any(part.gave_up for part in parts):
+            unsent = sorted(set(range(len(self.requests))) - {record.index for record in records})
+            records += [RequestRecord(index=i, error="not sent: the server had stalled") for i in unsent]
+        for record in records:
+            self._complete(record)
+        health = ClientHealth(
+            processes=len(parts),
+            cpu_s=sum(part.health.cpu_s for part in parts),
+            cpu_share=max(part.health.cpu_share for part in parts),
+            loop_lag_p50_ms=max(part.health.loop_lag_p50_ms for part in parts),
+            loop_lag_p99_ms=max(part.health.loop_lag_p99_ms for part in parts),
+        )
+        return Measurement(records=records, health=health, gave_up=gave_up)
+
+    def _complete(self, record: RequestRecord) -> None:
+        request = self.requests[record.index]
+        record.asked_output_tokens = request.output_len
+        record.input_tokens = record.input_tokens or request.input_len
+        if record.error is None and record.output_tokens is None:
+            # Text can be tokenised in more ways than one, so keep the count within what is certain.
+            events = len(record.itl_us) // 4 + 1
+            counted = min(len(self.tokenizer.encode(record.text or "")), request.output_len)
+            record.output_tokens = max(events, counted)
+            record.counted_by = "tokenizer" if counted > events else "events"
+        if not self.keep_text:
+            record.text = None
+
+
+@contextlib.contextmanager
+def _start_worker(turns_fd: int) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
+    package_parent = str(Path(__file__).parents[2])
+    search_path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), package_parent]))
+    process = subprocess.Popen(
+        [sys.executable, "-P", "-m", "attnsweep.client.worker", str(turns_fd)],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        pass_fds=[turns_fd],
+        env=os.environ if package_parent.endswith("-packages") else os.environ | {"PYTHONPATH": search_path},
+        process_group=0,  # Ctrl-C is the parent's to handle
+    )
+    with contextlib.suppress(BrokenPipeError), process:
+        try:
+            yield cast(IO[bytes], process.stdin), cast(IO[bytes], process.stdout)
+        finally:
+            process.kill()
+
+
+def _likely_streams(load: Load, requests: list[Request]) -> int:
+    streams = min(len(requests), load.concurrency or len(requests))
+    span_s = requests[-1].at_s
+    if load.paced and span_s > 0:  # open streams, supposing 20 ms a token
+        return min(streams, math.ceil(sum(request.output_len for request in requests) * 0.02 / span_s))
+    return streams
+
+
+def _share_slots(load: Load, requests: list[Request], processes: int | None) -> list[int | None]:
+    """How many requests each process may have open."""
+    if processes is None:
+        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+        wanted = math.ceil(_likely_streams(load, requests) / _STREAMS_PER_PROCESS)
+        processes = max(1, min(wanted, cores // 2, _MOST_PROCESSES))
+    if load.concurrency is None and load.paced:
+        return [None] * processes
+    slots = min(load.concurrency or len(requests), len(requests))
+    return [len(range(first, slots, processes)) for first in range(min(processes, slots))]
+
+
+def _raise_file_limit(streams: int) -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    needed = streams + _SPARE_FILES
+    most = max(needed, 1 << 16) if hard == resource.RLIM_INFINITY else hard
+    if needed > most:
+        raise UserError(
+            f"{streams:,} open streams need {needed:,} file descriptors, and the limit is {hard:,}. "
+            f"Raise it with `ulimit -n {needed}`, or use more client processes."
+        )
+    if 0 <= soft < most:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, hard))

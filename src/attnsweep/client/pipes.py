@@ -1,0 +1,43 @@
+"""How client processes talk to their parent, and share one queue of requests."""
+
+import os
+import struct
+import tempfile
+from array import array
+from typing import IO, TypeVar
+
+import msgspec
+
+T = TypeVar("T")
+_NUMBER = struct.Struct("Q")
+
+
+def write_message(pipe: IO[bytes], message: object) -> None:
+    data = msgspec.msgpack.encode(message)
+    pipe.write(_NUMBER.pack(len(data)))
+    pipe.write(data)
+    pipe.flush()
+
+
+def read_message(pipe: IO[bytes], kind: type[T]) -> T:
+    header = pipe.read(_NUMBER.size)
+    size = _NUMBER.unpack(header)[0] if len(header) == _NUMBER.size else None
+    if size is None or len(data := pipe.read(size)) < size:
+        raise EOFError
+    return msgspec.msgpack.decode(data, type=kind)
+
+
+def open_turns() -> IO[bytes]:
+    """Processes that inherit a file share its position, so each number in it is read just once."""
+    return tempfile.TemporaryFile()
+
+
+def fill_turns(file: IO[bytes], count: int) -> None:
+    file.write(array("Q", range(count)).tobytes())
+    file.flush()
+    os.lseek(file.fileno(), 0, os.SEEK_SET)
+
+
+def take_turn(fd: int) -> int | None:
+    data = os.read(fd, _NUMBER.size)
+    return _NUMBER.unpack(data)[0] if data else None

@@ -1,0 +1,62 @@
+"""What the client is told to send, and what it brings back."""
+
+import msgspec
+
+
+class Plan(msgspec.Struct, kw_only=True):
+    """One client process's share of a measurement. Every process holds the whole schedule."""
+
+    url: str
+    headers: dict[str, str]
+    bodies: list[bytes]
+    due_s: list[float]
+    slots: int | None
+    duration_s: float | None
+    stall_timeout_s: float
+    stalled_waves: int  # give up once this many waves of requests have stalled with no success between
+    verify_tls: bool
+    keep_text: bool
+
+
+class RequestRecord(msgspec.Struct, kw_only=True, gc=False):
+    """One request. Times in seconds count from the start of the measurement."""
+
+    index: int
+    error: str | None = None
+    due_s: float = 0.0
+    queue_ms: float = 0.0  # waiting behind the concurrency cap
+    send_lag_ms: float = 0.0  # the client's own lateness
+    sent_s: float | None = None
+    ended_s: float = 0.0
+    ttft_ms: float | None = None
+    e2el_ms: float | None = None
+    itl_us: bytes = b""  # uint32 values, to hold four bytes a token
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    asked_output_tokens: int = 0
+    counted_by: str = "server"  # or, when the server gave no usage: "tokenizer" or "events"
+    finish_reason: str | None = None
+    cached_tokens: int = 0
+    draft_tokens: int | None = None
+    accepted_tokens: int | None = None
+    text: str | None = None
+
+
+class ClientHealth(msgspec.Struct, kw_only=True):
+    """How hard the client worked. With several processes, each figure is the worst one's."""
+
+    processes: int = 1
+    cpu_s: float = 0.0  # summed over the processes
+    cpu_share: float = 0.0
+    loop_lag_p50_ms: float = 0.0
+    loop_lag_p99_ms: float = 0.0
+
+
+class Measurement(msgspec.Struct, kw_only=True):
+    records: list[RequestRecord]
+    health: ClientHealth
+    gave_up: bool = False
+
+    @property
+    def duration_s(self) -> float:
+        return max((record.ended_s for record in self.records), default=0.0)

@@ -1,0 +1,1 @@
+"""Datasets and arrival times, turned into requests."""

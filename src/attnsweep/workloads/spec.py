@@ -1,0 +1,69 @@
+"""What to send (a workload), how fast (a load), and the requests that come of them."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+Dataset = Literal["random", "text", "sharegpt", "prompts", "mooncake", "burstgpt"]
+Endpoint = Literal["completions", "chat"]
+Lengths = tuple[int, int]  # shortest and longest, in tokens
+TokenIds = NDArray[np.int32]
+
+SYNTHETIC = ("random", "text")
+TRACES = ("mooncake", "burstgpt")
+MOST_REQUESTS = 10_000_000
+MOST_PROMPT_TOKENS = 1_000_000_000
+
+
+class Workload(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    dataset: Dataset = "random"
+    path: str | None = None
+    input_len: Lengths | None = None
+    output_len: Lengths | None = None
+    prefix_len: int = 0  # shared tokens that stand before input_len
+    prefixes: int = 1
+    endpoint: Endpoint = "completions"
+    chat_template: bool = False
+    ignore_eos: bool = True
+    shuffle: bool = True
+    repeat: bool = False  # whether a file that is too short may be used again from its start
+    trace_model: str | None = None
+    trace_block_len: int = 512  # tokens that one of Mooncake's hash ids stands for
+    trace_unit_s: float | None = None  # of a timestamp; None is the format's own
+    body: dict[str, Any] = {}  # more fields for each request, such as temperature
+
+    @property
+    def shares_prefixes(self) -> bool:
+        return self.prefix_len > 0 or self.dataset == "mooncake"
+
+
+class Load(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    concurrency: int | None = None  # with a rate or a replay, a cap behind which requests queue
+    rate: float | None = None
+    burstiness: float | None = 1.0  # the gamma shape: 1 is Poisson, None is evenly spaced
+    replay: bool = False
+    requests: int | None = None
+    duration_s: float | None = None
+
+    @property
+    def paced(self) -> bool:
+        return self.rate is not None or self.replay
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    prompt: str | TokenIds
+    input_len: int
+    output_len: int
+    at_s: float = 0.0
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Requests, with a note on everything that was skipped or repeated to get them."""
+
+    requests: list[Request]
+    notes: list[str] = field(default_factory=list)

@@ -1,0 +1,109 @@
+"""Prompts of exact length: random tokens, and passages of the natural text in corpus.txt.
+
+The corpus is from two books in the public domain: Lewis Carroll's "Alice's Adventures in
+Wonderland" (1865) and Isaac Newton's "Opticks" (fourth edition, 1730).
+"""
+
+from functools import cache
+from importlib.resources import files
+
+import numpy as np
+
+from attnsweep.errors import UserError
+from attnsweep.workloads.spec import MOST_PROMPT_TOKENS, Request, Sample, TokenIds, Workload
+from attnsweep.workloads.tokenizer import Tokenizer
+
+
+class RandomPrompts:
+    """Draws random tokens, and makes prompts of them as token ids or as text."""
+
+    def __init__(self, tokenizer: Tokenizer, as_text: bool) -> None:
+        self._tokenizer = tokenizer
+        self._words = np.array(tokenizer.words, object) if as_text else None
+
+    def draw(self, rng: np.random.Generator, length: int) -> TokenIds:
+        choices = self._tokenizer.ordinary_ids if self._words is None else self._words
+        return rng.integers(len(choices), size=length, dtype=np.int32)
+
+    def request(self, drawn: TokenIds, output_len: int, at_s: float = 0.0) -> Request:
+        """A request whose prompt the server will count as `len(drawn)` tokens."""
+        tokenizer = self._tokenizer
+        if self._words is None:
+            return Request(_with_lead(tokenizer, tokenizer.ordinary_ids[drawn]), len(drawn), output_len, at_s)
+        words = self._words[drawn[: max(1, len(drawn) - tokenizer.special_count)]].tolist()
+        text = tokenizer.word_lead + " ".join(words)
+        return Request(text, len(words) + tokenizer.special_count, output_len, at_s)
+
+
+def sample_synthetic(
+    workload: Workload, count: int, tokenizer: Tokenizer, *, as_text: bool, seed: int, salt: int
+) -> Sample:
+    """`seed` fixes the lengths. Another `salt` gives other prompts of the same lengths."""
+    if workload.input_len is None or workload.output_len is None:
+        raise UserError(f"the {workload.dataset} dataset needs an input length and an output length.")
+    check_size(count * (workload.input_len[1] + workload.prefix_len))
+    lengths = np.random.default_rng(seed)
+    input_lens = lengths.integers(*workload.input_len, size=count, endpoint=True).tolist()
+    output_lens = lengths.integers(*workload.output_len, size=count, endpoint=True).tolist()
+    rng = np.random.default_rng([seed, salt, 1])
+    if workload.dataset == "text":
+        return _sample_text(tokenizer, input_lens, output_lens, rng, as_text)
+    prompts = RandomPrompts(tokenizer, as_text)
+    prefixes = [prompts.draw(rng, workload.prefix_len) for _ in range(workload.prefixes)]
+    return Sample(
+        [
+            prompts.request(np.concatenate([prefixes[i % len(prefixes)], prompts.draw(rng, length)]), out)
+            for i, (length, out) in enumerate(zip(input_lens, output_lens, strict=True))
+        ]
+    )
+
+
+def check_size(prompt_tokens: int) -> None:
+    if prompt_tokens > MOST_PROMPT_TOKENS:
+        raise UserError(f"that is {prompt_tokens:,} prompt tokens, and the limit is {MOST_PROMPT_TOKENS:,}.")
+
+
+def passages(tokenizer: Tokenizer, lengths: list[int], rng: np.random.Generator) -> list[TokenIds]:
+    """Passages of the corpus whose starts are spread evenly over it, so that they overlap least."""
+    corpus = _corpus(tokenizer)
+    starts = rng.integers(len(corpus)) + np.arange(len(lengths)) * len(corpus) // max(1, len(lengths))
+    return [
+        _with_lead(tokenizer, corpus.take(np.arange(start, start + length), mode="wrap"))
+        for start, length in zip(rng.permutation(starts), lengths, strict=True)
+    ]
+
+
+def _sample_text(
+    tokenizer: Tokenizer, input_lens: list[int], output_lens: list[int], rng: np.random.Generator, as_text: bool
+) -> Sample:
+    requests = []
+    for ids, output_len in zip(passages(tokenizer, input_lens, rng), output_lens, strict=True):
+        if as_text:
+            text = _exact_text(tokenizer, ids)
+            requests.append(Request(text, tokenizer.count(text), output_len))
+        else:
+            requests.append(Request(ids, len(ids), output_len))
+    available = len(_corpus(tokenizer))
+    if sum(input_lens) <= available:
+        return Sample(requests)
+    note = f"The prompts take {sum(input_lens):,} tokens from a text of {available:,}, so passages overlap."
+    return Sample(requests, [note])
+
+
+def _exact_text(tokenizer: Tokenizer, ids: TokenIds) -> str:
+    """A passage cut inside a word can be tokenised differently when it is read again."""
+    text = tokenizer.decode(ids)
+    while tokenizer.count(text) > len(ids) and len(text) > 1:
+        text = text[:-1]
+    missing = len(ids) - tokenizer.count(text)
+    return text + f" {tokenizer.words[0]}" * missing if missing > 0 else text
+
+
+def _with_lead(tokenizer: Tokenizer, ids: TokenIds) -> TokenIds:
+    """Servers add nothing to token ids, and some models ramble without their first token."""
+    return np.concatenate([tokenizer.leading_ids, ids])[: len(ids)]
+
+
+@cache
+def _corpus(tokenizer: Tokenizer) -> TokenIds:
+    return tokenizer.encode((files(__package__) / "corpus.txt").read_text(encoding="utf-8"))
