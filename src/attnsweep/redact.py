@@ -46,22 +46,35 @@ class Redactor:
         self._home = re.compile(rf"(?<![\w/.]){re.escape(home)}(?![\w.-])") if len(home) > 1 else None
 
     def text(self, text: str) -> str:
+        text = self.secrets(text)
+        return self._home.sub("~", text) if self._home else text
+
+    def secrets(self, text: str) -> str:
         for secret in self._secrets:
             text = text.replace(secret, HIDDEN)
         text = _SECRET_SHAPES.sub(HIDDEN, text)
         for pattern in (_SECRET_FLAG, _SECRET_ASSIGNMENT):
             text = pattern.sub(rf"\1{HIDDEN}", text)
-        return self._home.sub("~", text) if self._home else text
+        return text
 
     def data(self, value: Any) -> Any:
         """A copy of JSON-like data with its strings redacted."""
         if isinstance(value, str):
             return self.text(value)
         if isinstance(value, list | tuple):
-            return [self.data(item) for item in value]
+            # In a command's words, a secret follows its flag.
+            after_flag = [False, *(isinstance(w, str) and w[:2] == "--" and is_secret_name(w) for w in value)]
+            return [
+                HIDDEN if hide else self.data(item) for item, hide in zip(value, after_flag, strict=False)
+            ]
         if isinstance(value, dict):
             return {
-                self.text(key): HIDDEN if is_secret_name(key) and item else self.data(item)
+                self.text(key): HIDDEN if _holds_secret(key, item) else self.data(item)
                 for key, item in value.items()
             }
         return value
+
+
+def _holds_secret(name: str, value: Any) -> bool:
+    # A fractional number is a log-probability, filed under a word that happens to be "password".
+    return bool(value) and not isinstance(value, float | bool) and is_secret_name(name)

@@ -11,12 +11,17 @@ import aiohttp
 from attnsweep.client.stream import Reply, StreamError, describe_body
 from attnsweep.errors import one_line
 
+# The usual read is one small chunk, and a look-up recognises it faster than parsing does.
+_CHUNK_SIZES = {b"%x" % size: size for size in range(1, 2048)}
+
 
 class Exchange(asyncio.Protocol):
     """Stands between the socket and aiohttp's protocol for the life of one connection.
 
     aiohttp still connects, speaks TLS and parses HTTP. Reading the body here, in the callback that
     receives it, spares a task switch for each token, and the stamp doesn't wait for a turn.
+    While reads hold only whole chunks, as nearly all do, they skip aiohttp's parser too: that
+    leaves it between two chunks, where it can take over at any time.
     """
 
     def __init__(self) -> None:
@@ -27,7 +32,8 @@ class Exchange(asyncio.Protocol):
         self._inner = asyncio.Protocol()
         self._body: aiohttp.StreamReader | None = None
         self._ended = asyncio.Event()
-        self._error: Exception | None = None
+        self._error: BaseException | None = None
+        self._between_chunks = False
 
     async def run(self, session: aiohttp.ClientSession, url: str, body: bytes) -> str | None:
         """Send the request once and read the reply. Returns why it failed, or None."""
@@ -35,6 +41,10 @@ class Exchange(asyncio.Protocol):
             async with session.post(url, data=_StampedBody(body, self), allow_redirects=False) as response:
                 if response.status != 200:
                     return f"HTTP {response.status}: {describe_body(await response.content.read(4096))}"
+                self._between_chunks &= (
+                    response.headers.get("Transfer-Encoding") == "chunked"
+                    and "Content-Encoding" not in response.headers
+                )
                 self._body = response.content
                 self._drain(response.content)
                 await self._ended.wait()
@@ -55,7 +65,17 @@ class Exchange(asyncio.Protocol):
         self.sent_at = perf_counter()
 
     def data_received(self, data: bytes) -> None:
-        self._arrived_at = perf_counter()
+        at = perf_counter()
+        if self._between_chunks and self._body is not None:
+            size, _, rest = data.partition(b"\r\n")
+            piece = rest[:-2] if _CHUNK_SIZES.get(size) == len(rest) - 2 else _whole_chunks(data)
+            if piece is not None:
+                self._feed(piece, at)
+                return
+        head, ended, body = data.partition(b"\r\n\r\n")
+        opens_reply = not self._arrived_at and ended and b" 200 " in head[:13]
+        self._between_chunks = bool(opens_reply) and _whole_chunks(body) is not None
+        self._arrived_at = at
         self._inner.data_received(data)
         if self._body is not None:
             self._drain(self._body)
@@ -77,15 +97,23 @@ class Exchange(asyncio.Protocol):
         self._inner.resume_writing()
 
     def _drain(self, body: aiohttp.StreamReader) -> None:
+        if (error := body.exception()) is not None:
+            self._end(error)
+            return
+        self._feed(body.read_nowait(), self._arrived_at)
+        if self._body is not None and body.at_eof():
+            self._end(None)
+
+    def _feed(self, piece: bytes, at: float) -> None:
         try:
-            self.reply.feed(body.read_nowait(), self._arrived_at)
-        except Exception as error:  # raised again in run(), where the task can handle it
+            self.reply.feed(piece, at)
+        except StreamError as error:  # raised again in run(), where the task can handle it
             self._end(error)
         else:
-            if self.reply.done or body.at_eof():
+            if self.reply.done:
                 self._end(None)
 
-    def _end(self, error: Exception | None) -> None:
+    def _end(self, error: BaseException | None) -> None:
         self._body, self._error = None, error
         self._ended.set()
 
@@ -101,6 +129,22 @@ class _StampedBody(aiohttp.BytesPayload):
         await super().write_with_length(writer, content_length)
 
 
+def _whole_chunks(data: bytes) -> bytes | None:
+    """The content of `data` if it is nothing but whole HTTP chunks, and not the closing one."""
+    content, start = b"", 0
+    while start < len(data):
+        begin = data.find(b"\r\n", start, start + 12) + 2
+        try:
+            end = begin + int(data[start:begin], 16)
+        except ValueError:
+            return None
+        if begin <= start + 1 or end <= begin or data[end : end + 2] != b"\r\n":
+            return None
+        content += data[begin:end]
+        start = end + 2
+    return content
+
+
 def _describe(error: Exception) -> str:
     code = getattr(error, "errno", None)
     if isinstance(error, aiohttp.ClientSSLError):
@@ -110,7 +154,7 @@ def _describe(error: Exception) -> str:
     if code == errno.EADDRNOTAVAIL:
         return "the client ran out of ports: widen net.ipv4.ip_local_port_range"
     if isinstance(error, aiohttp.ClientConnectorError):
-        cause = os.strerror(code) if code in errno.errorcode else one_line(error.os_error)
+        cause = os.strerror(code) if code and code in errno.errorcode else one_line(error.os_error)
         return f"can't connect to {error.host}:{error.port}: {cause}"
     if isinstance(error, aiohttp.ClientResponseError):
         return f"not valid HTTP: {one_line(error.message)}"

@@ -7,7 +7,7 @@ import resource
 import subprocess
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from time import perf_counter
 from typing import IO, Any, cast
@@ -33,11 +33,13 @@ class ClientOptions:
     stall_timeout_s: float = 300.0
     stalled_waves: int = 3
     keep_text: bool = False
+    body: dict[str, Any] = field(default_factory=dict)  # for every request; a workload's own fields win
 
 
 @dataclass(frozen=True)
 class Client:
     target: Target
+    model: str
     tokenizer: Tokenizer
     options: ClientOptions
 
@@ -81,7 +83,7 @@ class Client:
 
     def _body(self, workload: Workload, request: Request) -> dict[str, Any]:
         prompt = request.prompt if isinstance(request.prompt, str) else request.prompt.tolist()
-        body = {"model": self.target.model, "stream": True, "stream_options": {"include_usage": True}}
+        body = {"model": self.model, "stream": True, "stream_options": {"include_usage": True}}
         if workload.endpoint == "chat":
             messages = [{"role": "user", "content": prompt}]
             body |= {"messages": messages, "max_completion_tokens": request.output_len}
@@ -89,7 +91,7 @@ class Client:
             body |= {"prompt": prompt, "max_tokens": request.output_len}
         if workload.ignore_eos:
             body["ignore_eos"] = True
-        return body | self.target.body | workload.body
+        return body | self.options.body | workload.body
 
 
 @dataclass(frozen=True)

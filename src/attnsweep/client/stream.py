@@ -76,10 +76,21 @@ class Reply:
         self._stray = b""
         self._after_cr = False
         self._error_event = False
+        self._between_events = True
 
     def feed(self, piece: bytes, at: float) -> None:
-        if not piece:
-            return
+        if self._between_events and piece[-2:] == b"\n\n" and piece[:5] == b"data:":
+            try:
+                event = _decode(piece[5:])
+            except (ValueError, RecursionError):
+                pass  # not just one event
+            else:
+                return self._read_event(event, piece, at)
+        if piece:
+            self._feed_lines(piece, at)
+        return None
+
+    def _feed_lines(self, piece: bytes, at: float) -> None:
         if self._after_cr or b"\r" in piece:
             piece = piece.removeprefix(b"\n") if self._after_cr else piece
             self._after_cr = piece.endswith(b"\r")
@@ -96,6 +107,7 @@ class Reply:
         if rest:
             self._unended += rest
             _check_size(len(self._unended))
+        self._between_events = not (self._unended or self._data or self._after_cr or self._error_event)
 
     def close(self, at: float) -> None:
         """The body has ended. Raises unless the reply is whole."""
@@ -155,11 +167,16 @@ class Reply:
             raise StreamError(f"error event: {describe_body(raw.removeprefix(b'data:'))}")
         if event.choices:
             choice = event.choices[0]
-            if self._carries_token(choice, event.usage):
+            if choice.token_ids:
+                self.token_id_count += len(choice.token_ids)
+            if choice.text:
+                self.text += choice.text.encode()
+            if choice.text or self._carries_token(choice, event.usage):
                 if self.first_token_at is None:
                     self.first_token_at = at
                 else:
-                    self.itl_us.append(min(round((at - self.last_token_at) * 1e6), _LONGEST_GAP_US))
+                    gap_us = int((at - self.last_token_at) * 1e6 + 0.5)
+                    self.itl_us.append(gap_us if gap_us < _LONGEST_GAP_US else _LONGEST_GAP_US)
                 self.last_token_at = at
             self.finish_reason = choice.finish_reason or self.finish_reason
         if event.usage is not None:
@@ -168,15 +185,12 @@ class Reply:
             self.timings = event.timings
 
     def _carries_token(self, choice: _Choice, usage: Usage | None) -> bool:
-        text, delta = choice.text, choice.delta
-        if delta is not None:
+        if (delta := choice.delta) is not None:
             text = (delta.reasoning or delta.reasoning_content or "") + (delta.content or delta.refusal or "")
-        if choice.token_ids:
-            self.token_id_count += len(choice.token_ids)
-        if text:
             self.text += text.encode()
-            return True
-        if choice.token_ids or (delta is not None and (delta.tool_calls or delta.function_call)):
+            if text or delta.tool_calls or delta.function_call:
+                return True
+        if choice.token_ids:
             return True
         # A special token or part of a character has no text, but a running count shows it.
         if usage is None or (self.usage is None and choice.finish_reason):

@@ -26,10 +26,8 @@ class CallError(Exception):
 @dataclass(frozen=True, kw_only=True)
 class Target:
     base_url: str
-    model: str
     path: str | None = None  # None: the usual one for the endpoint
     headers: dict[str, str] = field(default_factory=dict, repr=False)
-    body: dict[str, Any] = field(default_factory=dict)
     verify_tls: bool = True
 
     def url(self, endpoint: Endpoint) -> str:

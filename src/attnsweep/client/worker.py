@@ -18,8 +18,8 @@ from attnsweep.client.exchange import Exchange
 from attnsweep.client.pipes import read_message, take_turn, write_message
 from attnsweep.client.records import ClientHealth, Measurement, Plan, RequestRecord
 
-_TICK_S = 0.02
-_TICKS_PER_STALL_CHECK = 5
+_TICK_S = 0.05
+_TICKS_PER_STALL_CHECK = 4
 
 
 class Sender:

@@ -18,7 +18,9 @@ _USERS = ("human", "user")
 _SHORTEST, _LONGEST_PROMPT, _LONGEST_TOTAL = 4, 1024, 2048
 
 
-def sample_sharegpt(workload: Workload, path: Path, count: int | None, tokenizer: Tokenizer, seed: int) -> Sample:
+def sample_sharegpt(
+    workload: Workload, path: Path, count: int | None, tokenizer: Tokenizer, seed: int
+) -> Sample:
     rows = read_rows(path, _TURNS)
     order = [row.index for row in rows if len(_turns(row)) >= 2]
     empty, unfit = len(rows) - len(order), 0
@@ -39,7 +41,9 @@ def sample_sharegpt(workload: Workload, path: Path, count: int | None, tokenizer
             requests.append(Request(prompt, input_len, output_len))
         else:
             unfit += 1
-    notes = [f"{path.name}: skipped {empty:,} empty conversations, with no prompt and reply."] if empty else []
+    notes = (
+        [f"{path.name}: skipped {empty:,} empty conversations, with no prompt and reply."] if empty else []
+    )
     if unfit:
         notes.append(
             f"{path.name}: skipped {unfit:,} conversations under {_SHORTEST} tokens, or over "
@@ -48,7 +52,9 @@ def sample_sharegpt(workload: Workload, path: Path, count: int | None, tokenizer
     return fill(workload, path, Sample(_templated(workload, requests, tokenizer), notes), count)
 
 
-def sample_prompts(workload: Workload, path: Path, count: int | None, tokenizer: Tokenizer, seed: int) -> Sample:
+def sample_prompts(
+    workload: Workload, path: Path, count: int | None, tokenizer: Tokenizer, seed: int
+) -> Sample:
     rows = read_rows(path, _PROMPT)
     rng = random.Random(seed)
     lengths = {row.index: _output_len(row, workload, rng) for row in rows if _prompt(row).strip()}

@@ -72,7 +72,9 @@ class Row:
         value = self.field(*names)
         text = str(value).strip()
         if isinstance(value, str) and _THOUSANDS_OR_DECIMALS.fullmatch(text) and (whole or "," in text):
-            raise self.error(f"'{names[0]}' is '{text}', which may be thousands or decimals. Use digits only.")
+            raise self.error(
+                f"'{names[0]}' is '{text}', which may be thousands or decimals. Use digits only."
+            )
         try:
             number = float(text.replace(",", ".", 1))
         except ValueError:
@@ -155,7 +157,7 @@ def _json_items(data: bytearray, columns: Collection[str]) -> list[msgspec.Raw]:
     whole = msgspec.json.decode(data, type=msgspec.Raw)
     if re.match(rb"\s*\{", data):
         fields = msgspec.json.decode(data, type=dict[str, msgspec.Raw])
-        lists = [value for value in fields.values() if memoryview(value)[:1] == b"["]
+        lists = [value for value in fields.values() if memoryview(value)[0] == ord("[")]
         if len(lists) == 1 and not any(plain_key(key) in columns for key in fields):
             return msgspec.json.decode(lists[0], type=list[msgspec.Raw])  # such as {"data": [...]}
     return [whole]
@@ -194,7 +196,9 @@ def _csv_rows(path: Path, columns: Collection[str]) -> Rows:
 def _find_header(path: Path, text: io.StringIO, columns: Collection[str]) -> tuple[list[str], str, int]:
     for number in range(1, _TITLE_LINES + 1):
         line = text.readline()
-        splits = {mark: next(csv.reader([line], delimiter=mark, skipinitialspace=True), []) for mark in ",;\t|"}
+        splits = {
+            mark: next(csv.reader([line], delimiter=mark, skipinitialspace=True), []) for mark in ",;\t|"
+        }
         fitting = [mark for mark, cells in splits.items() if any(plain_key(c) in columns for c in cells)]
         if not fitting:
             continue
@@ -215,7 +219,9 @@ def _parquet_rows(path: Path) -> Rows:
         file = pyarrow.parquet.ParquetFile(path)
         groups = map(file.metadata.row_group, range(file.num_row_groups))
         if sum(group.total_byte_size for group in groups) > MOST_BYTES:
-            raise UserError(f"{path}: unpacks to more than {MOST_BYTES >> 30} GiB, the limit for a data file.")
+            raise UserError(
+                f"{path}: unpacks to more than {MOST_BYTES >> 30} GiB, the limit for a data file."
+            )
         table = file.read()
     except (OSError, pyarrow.ArrowException) as error:
         raise UserError(f"{path}: can't read it as Parquet: {one_line(error)}") from error

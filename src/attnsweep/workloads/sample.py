@@ -19,7 +19,13 @@ _POOL_PROMPT_TOKENS = 20_000_000
 
 
 def sample_requests(
-    workload: Workload, load: Load, tokenizer: Tokenizer, *, as_text: bool = True, seed: int = 0, salt: int = 0
+    workload: Workload,
+    load: Load,
+    tokenizer: Tokenizer,
+    *,
+    as_text: bool = True,
+    seed: int = 0,
+    salt: int = 0,
 ) -> Sample:
     """`as_text` and `salt` apply to prompts that are made up; a file's own text is sent as it is."""
     count = _count(workload, load)
@@ -44,7 +50,9 @@ def sample_requests(
         return sample
     count = len(sample.requests)
     times = arrival_times(count, load.rate, load.burstiness, seed) if load.rate else [0.0] * count
-    return Sample([replace(r, at_s=at_s) for r, at_s in zip(sample.requests, times, strict=True)], sample.notes)
+    return Sample(
+        [replace(r, at_s=at_s) for r, at_s in zip(sample.requests, times, strict=True)], sample.notes
+    )
 
 
 def warm_up_requests(

@@ -1,11 +1,14 @@
 """What to send (a workload), how fast (a load), and the requests that come of them."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
+
+from attnsweep.errors import UserError
 
 Dataset = Literal["random", "text", "sharegpt", "prompts", "mooncake", "burstgpt"]
 Endpoint = Literal["completions", "chat"]
@@ -35,6 +38,13 @@ class Workload(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     trace_unit_s: float | None = None  # of a timestamp; None is the format's own
     body: dict[str, Any] = {}  # more fields for each request, such as temperature
 
+    def __post_init__(self) -> None:
+        for name, lengths in (("input_len", self.input_len), ("output_len", self.output_len)):
+            if lengths is not None and not (isinstance(lengths, tuple) and 1 <= lengths[0] <= lengths[1]):
+                raise UserError(f"{name} must be (shortest, longest), both 1 or more; got {lengths}.")
+        if self.prefix_len < 0 or self.prefixes < 1:
+            raise UserError("prefix_len can't be negative, and there must be at least one prefix.")
+
     @property
     def shares_prefixes(self) -> bool:
         return self.prefix_len > 0 or self.dataset == "mooncake"
@@ -47,6 +57,11 @@ class Load(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     replay: bool = False
     requests: int | None = None
     duration_s: float | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("concurrency", "rate", "burstiness", "requests", "duration_s"):
+            if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
+                raise UserError(f"{name} must be above 0; got {value}.")
 
     @property
     def paced(self) -> bool:

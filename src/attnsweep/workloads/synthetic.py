@@ -74,7 +74,11 @@ def passages(tokenizer: Tokenizer, lengths: list[int], rng: np.random.Generator)
 
 
 def _sample_text(
-    tokenizer: Tokenizer, input_lens: list[int], output_lens: list[int], rng: np.random.Generator, as_text: bool
+    tokenizer: Tokenizer,
+    input_lens: list[int],
+    output_lens: list[int],
+    rng: np.random.Generator,
+    as_text: bool,
 ) -> Sample:
     requests = []
     for ids, output_len in zip(passages(tokenizer, input_lens, rng), output_lens, strict=True):

@@ -24,7 +24,13 @@ class _Entry(NamedTuple):
 
 
 def sample_trace(
-    workload: Workload, path: Path, load: Load, count: int | None, prompts: RandomPrompts, seed: int, salt: int
+    workload: Workload,
+    path: Path,
+    load: Load,
+    count: int | None,
+    prompts: RandomPrompts,
+    seed: int,
+    salt: int,
 ) -> Sample:
     entries, notes = _read_entries(workload, path)
     if load.replay:
@@ -66,7 +72,9 @@ def _read_entries(workload: Workload, path: Path) -> tuple[list[_Entry], list[st
             empty += 1
     notes = [f"{path.name}: skipped {empty:,} rows with no input or no output tokens."] if empty else []
     if other_models:
-        notes.append(f"{path.name}: skipped {other_models:,} rows of models other than {workload.trace_model}.")
+        notes.append(
+            f"{path.name}: skipped {other_models:,} rows of models other than {workload.trace_model}."
+        )
     return entries, notes
 
 

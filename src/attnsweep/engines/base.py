@@ -1,0 +1,145 @@
+"""What the sweep needs from an engine."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from attnsweep.client.target import Target
+from attnsweep.engines.evidence import Effective, Log
+from attnsweep.engines.logprobs import echoed_loss
+from attnsweep.engines.shapes import model_location
+from attnsweep.errors import UserError
+from attnsweep.suite.model import Setup
+from attnsweep.suite.nodes import plain_name
+from attnsweep.workloads.spec import TokenIds
+from attnsweep.workloads.tokenizer import Tokenizer
+
+HOST = "127.0.0.1"
+Say = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Axis:
+    values: Sequence[str]
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    open: bool = False  # whether another value goes to the engine as it is
+
+    def spelling(self, text: str) -> str:
+        name = self.aliases.get(plain_name(text), plain_name(text))
+        return name if name in self.values or not self.open else text
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What the workloads ask of every server in a sweep."""
+
+    context: int
+    streams: int
+    prefix_cache: bool
+    bf16: bool  # some cell has a bf16 cache, so all must compute in bf16
+
+
+@dataclass(frozen=True)
+class Command:
+    argv: list[str]
+    env: dict[str, str]
+
+
+class Engine(ABC):
+    """The defaults describe a server about which nothing is known but the OpenAI API."""
+
+    name: ClassVar[str]
+    axes: ClassVar[Mapping[str, Axis]] = {}
+    speculation_methods: ClassVar[Mapping[str, bool]] = {}  # each with whether it needs a model
+    other_axes: ClassVar[str] = "A flag is an axis as --name, and a variable as env.NAME."
+    takes_token_ids: ClassVar[bool] = False
+    request_body: ClassVar[dict[str, Any]] = {}
+    probe_body: ClassVar[dict[str, Any]] = {}
+    warm_imports: ClassVar[Sequence[Sequence[str]]] = ()  # for a parent to fork from, the best set first
+    warm_env: ClassVar[dict[str, str]] = {}
+
+    @abstractmethod
+    def resolve(self, setup: Setup) -> Setup:
+        """The setup with its defaults made explicit. Raises UserError if it contradicts itself."""
+
+    @abstractmethod
+    def install(self, setup: Setup, say: Say) -> Setup:
+        """The setup with its executable and models found, or fetched."""
+
+    @abstractmethod
+    def command(self, setup: Setup, needs: Needs, port: int) -> Command: ...
+
+    def placeholders(self, setup: Setup) -> list[str]:
+        return []
+
+    def plainest(self, setup: Setup) -> Setup:
+        """The same server with a 16-bit cache and no speculation."""
+        return setup
+
+    def served_name(self, setup: Setup) -> str:
+        return "attnsweep"
+
+    def api_key(self, setup: Setup) -> str | None:
+        return None
+
+    def tokenizer(self, setup: Setup) -> Tokenizer:
+        return Tokenizer(model_location(setup.model))
+
+    def context_limit(self, setup: Setup) -> int | None:
+        return None
+
+    def prefill_chunk(self, setup: Setup) -> int:
+        """The prompt length past which prefill is split, or 0 if that is unknown."""
+        return 0
+
+    def dummy_weights(self, setup: Setup) -> bool:
+        return False
+
+    def asked(self, setup: Setup, needs: Needs) -> dict[str, str]:
+        """The settings that the server's own evidence should confirm."""
+        return {}
+
+    def read_log(self, log: Log) -> Effective:
+        return {}
+
+    def read_server(self, target: Target) -> Effective:
+        """Evidence from the running server, for what the log doesn't say."""
+        return {}
+
+    def compilations(self, log: Log) -> list[str]:
+        """The kernels that were compiled while serving."""
+        return []
+
+    def clear_cache(self, target: Target) -> bool:
+        """Empty the prefix cache. Returns whether that is known to have worked."""
+        return False
+
+    def prompt_loss(
+        self, target: Target, model: str, ids: TokenIds, scored: int, timeout_s: float
+    ) -> float | None:
+        """The mean negative log-likelihood of the last `scored` tokens."""
+        return echoed_loss(target, model, ids, scored, timeout_s)
+
+
+def flag_words(flags: Mapping[str, Any]) -> list[str]:
+    words = []
+    for flag, value in flags.items():
+        if isinstance(value, bool):
+            words.append(flag if value else f"--no-{flag.lstrip('-')}")
+        elif isinstance(value, list):
+            words += [flag, *map(str, value)]
+        elif value is not None:
+            words += [
+                flag,
+                json.dumps(value, separators=(",", ":")) if isinstance(value, dict) else str(value),
+            ]
+    return words
+
+
+def refuse_flags(setup: Setup, owners: Mapping[str, str]) -> None:
+    """A flag that something else sets would make a cell differ from its name."""
+    for flag, value in setup.args.items():
+        if value is not None and flag in owners:
+            raise UserError(f"{flag} can't be given as a flag here: {owners[flag]} sets it.")

@@ -1,0 +1,69 @@
+"""What a server counted during one measurement."""
+
+import contextlib
+from collections import defaultdict
+
+import msgspec
+
+from attnsweep.client.records import Measurement
+from attnsweep.client.target import CallError, Target
+
+_VLLM_COUNTERS = {
+    "drafts": "vllm:spec_decode_num_drafts_total",
+    "draft_tokens": "vllm:spec_decode_num_draft_tokens_total",
+    "accepted_tokens": "vllm:spec_decode_num_accepted_tokens_total",
+    "cache_hit_tokens": "vllm:prefix_cache_hits_total",
+    "preemptions": "vllm:num_preemptions_total",
+}
+
+
+class Counters(msgspec.Struct, frozen=True, kw_only=True):
+    """None means that the server doesn't say."""
+
+    drafts: int | None = None
+    draft_tokens: int | None = None
+    accepted_tokens: int | None = None
+    cache_hit_tokens: int | None = None
+    preemptions: int | None = None
+
+    @property
+    def acceptance_rate(self) -> float | None:
+        return (self.accepted_tokens or 0) / self.draft_tokens if self.draft_tokens else None
+
+    @property
+    def acceptance_length(self) -> float | None:
+        return 1 + (self.accepted_tokens or 0) / self.drafts if self.drafts else None
+
+
+def fetch_metrics(target: Target) -> str | None:
+    try:
+        return target.call("/metrics", timeout_s=3).decode(errors="replace")
+    except CallError:
+        return None
+
+
+def count(before: str | None, after: str | None, measurement: Measurement) -> Counters:
+    """The rise between two /metrics pages, and where they are silent, what the replies said."""
+    found: dict[str, int] = {}
+    drafting = [record for record in measurement.records if record.draft_tokens is not None]
+    if drafting:
+        found["draft_tokens"] = sum(record.draft_tokens or 0 for record in drafting)
+        found["accepted_tokens"] = sum(record.accepted_tokens or 0 for record in drafting)
+    if before is not None and after is not None:
+        start, end = _totals(before), _totals(after)
+        found |= {key: round(end[name] - start[name]) for key, name in _VLLM_COUNTERS.items() if name in end}
+    if cached := sum(record.cached_tokens for record in measurement.records):
+        found["cache_hit_tokens"] = max(cached, found.get("cache_hit_tokens", 0))
+    return Counters(**found)
+
+
+def _totals(page: str) -> defaultdict[str, float]:
+    from prometheus_client.parser import text_string_to_metric_families
+
+    totals: defaultdict[str, float] = defaultdict(float)
+    wanted = [line for line in page.splitlines() if line.startswith(tuple(_VLLM_COUNTERS.values()))]
+    with contextlib.suppress(ValueError):  # a page that can't be read says nothing
+        for family in text_string_to_metric_families("\n".join(wanted)):
+            for sample in family.samples:
+                totals[sample.name] += sample.value
+    return totals

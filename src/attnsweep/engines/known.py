@@ -1,0 +1,8 @@
+"""The engines that a runner file can name."""
+
+from attnsweep.engines.base import Engine
+from attnsweep.engines.command import CommandEngine
+from attnsweep.engines.llamacpp.engine import LlamaCpp
+from attnsweep.engines.vllm.engine import Vllm
+
+ENGINES: dict[str, Engine] = {engine.name: engine for engine in (Vllm(), LlamaCpp(), CommandEngine())}

@@ -1,0 +1,1 @@
+"""llama.cpp, the engine for machines with no GPU."""

@@ -1,0 +1,167 @@
+"""A cell as a `llama-server` command line."""
+
+import os
+import shutil
+from typing import Any, ClassVar
+
+import psutil
+from msgspec.structs import replace
+
+from attnsweep import hub
+from attnsweep.client.target import CallError, Target
+from attnsweep.engines.base import HOST, Axis, Command, Engine, Needs, Say, flag_words, refuse_flags
+from attnsweep.engines.evidence import Effective, Evidence, Log
+from attnsweep.engines.llamacpp import install, metadata
+from attnsweep.engines.llamacpp import log as llamacpp_log
+from attnsweep.engines.logprobs import complete, mean_loss
+from attnsweep.engines.shapes import is_shape
+from attnsweep.errors import UserError
+from attnsweep.suite.model import Setup, Speculation
+from attnsweep.workloads.spec import TokenIds
+from attnsweep.workloads.tokenizer import Tokenizer
+
+_SHORT_FLAGS = {
+    "-t": "--threads",
+    "-c": "--ctx-size",
+    "-np": "--parallel",
+    "-ub": "--ubatch-size",
+    "-fa": "--flash-attn",
+    "-ctk": "--cache-type-k",
+    "-ctv": "--cache-type-v",
+    "-m": "--model",
+}
+_CACHE_FLAGS = ("--cache-type-k", "--cache-type-v")
+_AXIS_FLAGS = {"flash_attn": ("--flash-attn",), "attention": ("--flash-attn",), "kv_cache": _CACHE_FLAGS}
+_OWN_FLAGS = {"--host": "attnsweep", "--port": "attnsweep", "--model": "`model:`", "--ctx-size": "`context:`"}
+_TAKE_ON_OR_OFF = ("--flash-attn", "--fit")
+_MOST_FORCED_TOKENS = 32
+
+
+class LlamaCpp(Engine):
+    name = "llamacpp"
+    axes: ClassVar = {
+        "flash_attn": Axis(["on", "off"]),
+        "attention": Axis(["flash_attn", "standard", "on", "off"]),
+        "kv_cache": Axis(["f16", "q8_0", "bf16", "q4_0"], {"fp16": "f16", "float16": "f16"}, open=True),
+    }
+    speculation_methods: ClassVar = {"ngram": False, "draft_model": True}
+    takes_token_ids = True
+
+    def resolve(self, setup: Setup) -> Setup:
+        if setup.command or is_shape(setup.model):
+            raise UserError(
+                "llama.cpp needs a .gguf file or a model to convert, not a command or a built-in shape."
+            )
+        if "attention" in setup.options and "flash_attn" in setup.options:
+            raise UserError("attention and flash_attn are the same axis. Keep one.")
+        if setup.speculation and setup.speculation.acceptance_length:
+            raise UserError("llama.cpp can't fix the acceptance length.")
+        setup = replace(
+            setup, args={_SHORT_FLAGS.get(flag, flag): value for flag, value in setup.args.items()}
+        )
+        owners = {flag: f"the {axis} axis" for axis in setup.options for flag in _AXIS_FLAGS[axis]}
+        refuse_flags(
+            setup,
+            _OWN_FLAGS | owners | ({"--spec-type": "the speculation axis"} if setup.speculation else {}),
+        )
+        return setup
+
+    def install(self, setup: Setup, say: Say) -> Setup:
+        if setup.executable and not shutil.which(setup.executable):
+            raise UserError(f"can't find or run the executable '{setup.executable}'.")
+        for model in (setup.model, setup.speculation and setup.speculation.model):
+            if model:
+                install.gguf_model(model, say)
+        return replace(setup, executable=setup.executable or install.server(say))
+
+    def command(self, setup: Setup, needs: Needs, port: int) -> Command:
+        place = {"--model": install.gguf_path(setup.model), "--host": HOST, "--port": port}
+        return Command(
+            [setup.executable or "llama-server", *flag_words(place | self._flags(setup, needs))], setup.env
+        )
+
+    def plainest(self, setup: Setup) -> Setup:
+        plain = {"kv_cache": "f16"} if setup.options.get("kv_cache", "f16") not in ("f16", "bf16") else {}
+        args = {
+            flag: value for flag, value in setup.args.items() if flag not in (*_CACHE_FLAGS, "--spec-type")
+        }
+        return replace(setup, options=setup.options | plain, speculation=None, args=args)
+
+    def api_key(self, setup: Setup) -> str | None:
+        key = setup.args.get("--api-key") or setup.env.get("LLAMA_API_KEY") or os.environ.get("LLAMA_API_KEY")
+        return str(key).split(",")[0] if key else None
+
+    def tokenizer(self, setup: Setup) -> Tokenizer:
+        return metadata.tokenizer(setup.model) if install.is_gguf(setup.model) else Tokenizer(setup.model)
+
+    def context_limit(self, setup: Setup) -> int | None:
+        return (metadata.context_length if install.is_gguf(setup.model) else hub.context_limit)(setup.model)
+
+    def prefill_chunk(self, setup: Setup) -> int:
+        return given if isinstance(given := setup.args.get("--ubatch-size"), int) else 512
+
+    def asked(self, setup: Setup, needs: Needs) -> dict[str, str]:
+        flags = self._flags(setup, needs)
+        asked = {"prefix_cache": "on" if flags["--cache-prompt"] else "off"}
+        if flags.get("--flash-attn") in ("on", "off"):
+            asked["attention"] = "flash_attn" if flags["--flash-attn"] == "on" else "standard"
+        if any(flag in flags for flag in _CACHE_FLAGS):
+            asked["kv_cache"] = "/".join(dict.fromkeys(flags.get(flag, "f16") for flag in _CACHE_FLAGS))
+        if "--spec-type" not in setup.args:
+            asked["speculation"] = setup.speculation.method if setup.speculation else "off"
+        return asked
+
+    def read_log(self, log: Log) -> Effective:
+        return llamacpp_log.effective(log)
+
+    def read_server(self, target: Target) -> Effective:
+        try:
+            build = str(target.call_json("/props")["build_info"])
+        except (CallError, LookupError, TypeError):
+            return {}
+        return {"engine_version": Evidence(build, f"/props: build_info={build}")}
+
+    def prompt_loss(
+        self, target: Target, model: str, ids: TokenIds, scored: int, timeout_s: float
+    ) -> float | None:
+        """llama-server scores no prompt, so force each token in turn. A bias leaves its logprob as it was."""
+        steps = []
+        for end in range(len(ids) - min(scored, _MOST_FORCED_TOKENS), len(ids)):
+            body = {"prompt": ids[:end].tolist(), "max_tokens": 1, "temperature": 0, "logprobs": 1}
+            forced = {"logit_bias": [[int(ids[end]), 1000]], "cache_prompt": True, "id_slot": 0}
+            steps += complete(target, body | forced, timeout_s).steps
+        return mean_loss(steps)
+
+    def _flags(self, setup: Setup, needs: Needs) -> dict[str, Any]:
+        given = {flag: value for flag, value in setup.args.items() if value is not None}
+        slots = given["--parallel"] if isinstance(given.get("--parallel"), int) else min(needs.streams, 64)
+        flags: dict[str, Any] = {
+            "--parallel": slots,
+            "--ctx-size": needs.context * slots,  # it is shared out among the slots
+            "--threads": max(1, min(8, (psutil.cpu_count(logical=False) or 2) - 1)),  # a core for the client
+            "--cache-prompt": needs.prefix_cache,
+            "--cache-ram": None if needs.prefix_cache else 0,
+            "--log-verbosity": 4,
+        }
+        if attention := setup.options.get("flash_attn") or setup.options.get("attention"):
+            flags["--flash-attn"] = attention in ("on", "flash_attn")
+        if "kv_cache" in setup.options:
+            flags |= dict.fromkeys(_CACHE_FLAGS, setup.options["kv_cache"])
+        flags |= (_speculation_flags(setup.speculation) if setup.speculation else {}) | given
+        switches = {flag: flags[flag] for flag in _TAKE_ON_OR_OFF if isinstance(flags.get(flag), bool)}
+        return flags | {flag: "on" if value else "off" for flag, value in switches.items()}
+
+
+def _speculation_flags(speculation: Speculation) -> dict[str, Any]:
+    if speculation.model:
+        model = install.gguf_path(speculation.model)
+        flags = {"type": "draft-simple", "draft-model": model, "draft-n-max": speculation.tokens}
+    else:  # the default look-up of 12 tokens seldom finds a match in a short prompt
+        lookup = min(2, speculation.tokens)
+        flags = {
+            "type": "ngram-simple",
+            "ngram-simple-size-n": lookup,
+            "ngram-simple-size-m": speculation.tokens,
+        }
+    extra = {f"--{name.lstrip('-')}": value for name, value in speculation.extra.items()}
+    return {f"--spec-{name}": value for name, value in flags.items()} | extra

@@ -1,0 +1,266 @@
+"""A cell as a `vllm serve` command line."""
+
+import json
+import os
+import shutil
+import sys
+import time
+from pathlib import Path
+from typing import Any, ClassVar
+
+from msgspec.structs import replace
+
+from attnsweep import hub
+from attnsweep.client.target import CallError, Target
+from attnsweep.engines.base import HOST, Axis, Command, Engine, Needs, Say, flag_words, refuse_flags
+from attnsweep.engines.evidence import Effective, Evidence, Log
+from attnsweep.engines.shapes import is_shape, model_location, shape_config
+from attnsweep.engines.vllm import log as vllm_log
+from attnsweep.errors import UserError
+from attnsweep.suite.model import Setup, Speculation
+from attnsweep.workloads.tokenizer import Tokenizer
+
+_BACKENDS = {"flash_attn": "FLASH_ATTN", "flashinfer": "FLASHINFER", "triton": "TRITON_ATTN"}
+_DTYPES = {"bf16": "bfloat16", "f16": "float16"}
+_DTYPE_ALIASES = {"bfloat16": "bf16", "float16": "f16", "fp16": "f16"}
+_DUMMY_ACCEPTANCE_RATE = 0.42
+_SHORT_FLAGS = {
+    "-cc": "--compilation-config",
+    "-ac": "--attention-config",
+    "-sc": "--speculative-config",
+    "-q": "--quantization",
+}
+_AXIS_FLAGS = {
+    "attention": ("--attention-backend",),
+    "kv_cache": ("--kv-cache-dtype",),
+    "cuda_graphs": ("--enforce-eager",),
+    "weights": ("--quantization",),
+}
+_OWN_FLAGS = dict.fromkeys(("--host", "--port", "--uds", "--served-model-name"), "attnsweep") | {
+    "--model": "`model:`"
+}
+_SERVER_IMPORTS = ("vllm.entrypoints.cli.serve", "vllm.entrypoints.cli.benchmark.main", "vllm.v1.engine.core")
+_WORKER_IMPORTS = (
+    "vllm.v1.worker.gpu_worker",
+    "vllm.v1.worker.gpu.model_runner",
+    "vllm.v1.worker.gpu_model_runner",
+)
+
+
+class Vllm(Engine):
+    name = "vllm"
+    axes: ClassVar = {
+        "attention": Axis(
+            list(_BACKENDS),
+            {"flash_attention": "flash_attn", "flashattention": "flash_attn", "triton_attn": "triton"},
+        ),
+        "kv_cache": Axis(["bf16", "fp8", "fp8_e4m3", "fp8_e5m2", "f16", "auto"], _DTYPE_ALIASES, open=True),
+        "cuda_graphs": Axis(["on", "off", "piecewise"]),
+        "weights": Axis(["bf16", "fp8"], _DTYPE_ALIASES, open=True),
+    }
+    speculation_methods: ClassVar = {
+        **dict.fromkeys(("ngram", "ngram_gpu", "suffix", "mtp"), False),
+        **dict.fromkeys(("draft_model", "eagle", "eagle3"), True),
+    }
+    takes_token_ids = True
+    # A running count shows the tokens that have no text.
+    request_body: ClassVar = {"stream_options": {"include_usage": True, "continuous_usage_stats": True}}
+    probe_body: ClassVar = {"return_tokens_as_token_ids": True}
+    warm_imports = ((*_SERVER_IMPORTS, *_WORKER_IMPORTS), _SERVER_IMPORTS)
+    warm_env: ClassVar = {"VLLM_WORKER_MULTIPROC_METHOD": "fork"}
+
+    def resolve(self, setup: Setup) -> Setup:
+        if setup.command:
+            raise UserError("`command:` is for `engine: command`.")
+        setup = replace(setup, args=_folded(setup.args))
+        owners = {flag: f"the {axis} axis" for axis in setup.options for flag in _AXIS_FLAGS[axis]}
+        refuse_flags(
+            setup,
+            _OWN_FLAGS
+            | owners
+            | ({"--speculative-config": "the speculation axis"} if setup.speculation else {}),
+        )
+        if "cuda_graphs" in setup.options and "cudagraph_mode" in setup.args.get("--compilation-config", {}):
+            raise UserError("cudagraph_mode can't be given here: the cuda_graphs axis sets it.")
+        if "VLLM_ATTENTION_BACKEND" in setup.env:
+            raise UserError("vLLM ignores VLLM_ATTENTION_BACKEND. Use the attention axis.")
+        speculation = setup.speculation
+        if (
+            speculation
+            and speculation.model
+            and is_shape(speculation.model)
+            and not self.dummy_weights(setup)
+        ):
+            raise UserError(
+                "a built-in shape has no weights, so it can draft only for a model with dummy weights."
+            )
+        if speculation and speculation.acceptance_length is None and self.dummy_weights(setup):
+            # Dummy weights loop, so nearly every draft would be accepted.
+            length = round(1 + _DUMMY_ACCEPTANCE_RATE * speculation.tokens, 2)
+            return replace(setup, speculation=replace(speculation, acceptance_length=length))
+        return setup
+
+    def install(self, setup: Setup, say: Say) -> Setup:
+        if not (executable := find_vllm(setup.executable)):
+            raise UserError(
+                f"can't find or run '{setup.executable or 'vllm'}'. Install the `gpu` extra, or give the "
+                "path "
+                "of another environment's vllm as `executable`. With no GPU, try the `cpu` runner."
+            )
+        # vLLM's compilers, such as ninja, are found beside it when its environment isn't active.
+        tools = str(Path(executable).absolute().parent)
+        path = setup.env.get("PATH", os.environ.get("PATH", ""))
+        env = (
+            setup.env if tools in path.split(os.pathsep) else setup.env | {"PATH": tools + os.pathsep + path}
+        )
+        return replace(setup, executable=executable, env=env)
+
+    def command(self, setup: Setup, needs: Needs, port: int) -> Command:
+        flags = {"--host": HOST, "--port": port, "--served-model-name": self.served_name(setup)}
+        env = {
+            "VLLM_SERVER_DEV_MODE": "1",  # /server_info and /reset_prefix_cache; safe on loopback only
+            # Newer releases name the backend only at DEBUG, so raise that one logger.
+            "VLLM_LOGGING_CONFIG_PATH": str(Path(__file__).with_name("logging.json")),
+        }
+        words = flag_words(flags | self._flags(setup, needs))
+        return Command(
+            [setup.executable or "vllm", "serve", model_location(setup.model), *words], env | setup.env
+        )
+
+    def plainest(self, setup: Setup) -> Setup:
+        plain = {"weights": "bf16"} if "weights" in setup.options else {}
+        if setup.options.get("kv_cache", "bf16") not in _DTYPES or "--kv-cache-dtype" in setup.args:
+            plain["kv_cache"] = "bf16"
+        args = {k: v for k, v in setup.args.items() if k not in ("--kv-cache-dtype", "--speculative-config")}
+        return replace(setup, options=setup.options | plain, speculation=None, args=args)
+
+    def api_key(self, setup: Setup) -> str | None:
+        key = setup.args.get("--api-key") or setup.env.get("VLLM_API_KEY") or os.environ.get("VLLM_API_KEY")
+        return str(key[0] if isinstance(key, list) else key) if key else None
+
+    def tokenizer(self, setup: Setup) -> Tokenizer:
+        return Tokenizer(model_location(setup.args.get("--tokenizer") or setup.model))
+
+    def context_limit(self, setup: Setup) -> int | None:
+        if isinstance(given := setup.args.get("--max-model-len"), int) and given > 0:
+            return given
+        if is_shape(setup.model):
+            return int(shape_config(setup.model)["max_position_embeddings"])
+        return None if "--hf-overrides" in setup.args else hub.context_limit(setup.model)
+
+    def prefill_chunk(self, setup: Setup) -> int:
+        return given if isinstance(given := setup.args.get("--max-num-batched-tokens"), int) else 8192
+
+    def dummy_weights(self, setup: Setup) -> bool:
+        return is_shape(setup.model) or setup.args.get("--load-format") == "dummy"
+
+    def asked(self, setup: Setup, needs: Needs) -> dict[str, str]:
+        flags = {
+            flag.lstrip("-").replace("-", "_"): value for flag, value in self._flags(setup, needs).items()
+        }
+        return vllm_log.asked_by(flags) | (
+            {"weights": "none"} if setup.options.get("weights") == "bf16" else {}
+        )
+
+    def read_log(self, log: Log) -> Effective:
+        return vllm_log.effective(log)
+
+    def read_server(self, target: Target) -> Effective:
+        # Of /server_info, only this is used: its graph mode and backend are what was asked for.
+        try:
+            info = target.call_json("/server_info?config_format=json", timeout_s=20)
+            value = info["vllm_config"]["scheduler_config"]["async_scheduling"]
+        except (CallError, LookupError, TypeError):
+            return {}
+        quote = f"/server_info: async_scheduling={value}"
+        return {} if value is None else {"async_scheduling": Evidence("on" if value else "off", quote)}
+
+    def compilations(self, log: Log) -> list[str]:
+        return vllm_log.compilations(log)
+
+    def clear_cache(self, target: Target) -> bool:
+        for _ in range(5):  # it answers 200 with success: false while blocks are still held
+            try:
+                answer = target.call("/reset_prefix_cache", {}, timeout_s=30)
+            except CallError:
+                return False
+            if b"false" not in answer:
+                return True
+            time.sleep(0.2)
+        return False
+
+    def _flags(self, setup: Setup, needs: Needs) -> dict[str, Any]:
+        options = setup.options
+        flags: dict[str, Any] = {
+            "--max-model-len": needs.context,
+            "--enable-prefix-caching": needs.prefix_cache,
+        }
+        if is_shape(setup.model):
+            flags["--load-format"] = "dummy"
+        if needs.bf16:
+            flags["--dtype"] = "bfloat16"
+        if "attention" in options:
+            flags["--attention-backend"] = _BACKENDS[options["attention"]]
+        if "kv_cache" in options:
+            flags["--kv-cache-dtype"] = _DTYPES.get(options["kv_cache"], options["kv_cache"])
+        if options.get("weights", "bf16") != "bf16":
+            flags["--quantization"] = options["weights"]
+        flags |= {flag: value for flag, value in setup.args.items() if value is not None}
+        if "cuda_graphs" in options:  # --enforce-eager would turn torch.compile off too
+            mode = {"on": "FULL_AND_PIECEWISE", "off": "NONE", "piecewise": "PIECEWISE"}[
+                options["cuda_graphs"]
+            ]
+            flags["--compilation-config"] = flags.get("--compilation-config", {}) | {"cudagraph_mode": mode}
+        if setup.speculation:
+            flags["--speculative-config"] = _speculative_config(
+                setup.speculation, flags.get("--attention-backend")
+            )
+        return flags
+
+
+def find_vllm(executable: str | None) -> str | None:
+    search_path = os.pathsep.join([os.environ.get("PATH", ""), str(Path(sys.executable).parent)])
+    return shutil.which(executable or "vllm", path=search_path)
+
+
+def _speculative_config(speculation: Speculation, backend: str | None) -> dict[str, Any]:
+    config: dict[str, Any] = {"method": speculation.method, "num_speculative_tokens": speculation.tokens}
+    if speculation.method.startswith("ngram"):
+        # A set acceptance applies only to steps that draft, so then even one matching token must do.
+        config |= {"prompt_lookup_max": 4, "prompt_lookup_min": 1 if speculation.acceptance_length else 2}
+    if speculation.model:
+        config["model"] = model_location(speculation.model)
+    if backend and (speculation.model or speculation.method == "mtp"):  # or the draft picks its own
+        config["attention_backend"] = backend
+    if speculation.acceptance_length:
+        config |= {
+            "rejection_sample_method": "synthetic",
+            "synthetic_acceptance_length": speculation.acceptance_length,
+        }
+    return config | speculation.extra
+
+
+def _folded(args: dict[str, Any]) -> dict[str, Any]:
+    """One spelling for each flag: long names, --no-x as x: off, and JSON and dotted fields as mappings."""
+    flags: dict[str, Any] = {}
+    for key, value in args.items():
+        flag, *path = key.split(".")
+        flag = _SHORT_FLAGS.get(flag, flag)
+        if flag.startswith("--no-") and isinstance(value, bool):
+            flag, value = f"--{flag[5:]}", not value
+        if flag.endswith("-config") and not path and isinstance(value, str):
+            try:
+                value = dict(json.loads(value))
+            except (ValueError, TypeError) as error:
+                raise UserError(f"{flag} must be a mapping or a JSON object: {error}.") from error
+        if value is not None:
+            for field in reversed(path):
+                value = {field: value}
+            flags[flag] = _merged(flags.get(flag), value)
+    return flags
+
+
+def _merged(old: Any, new: Any) -> Any:
+    if isinstance(old, dict) and isinstance(new, dict):
+        return old | {key: _merged(old.get(key), value) for key, value in new.items()}
+    return new
