@@ -1,0 +1,14 @@
+name: cpu
+description: >-
+  A real engine and model on the CPU, to try attnsweep without a GPU.
+  This is not the GPU comparison of FlashAttention and FlashInfer.
+engine: llamacpp
+model: HuggingFaceTB/SmolLM2-135M-Instruct   # or a .gguf file
+matrix:
+  flash_attn: [on, off]
+  kv_cache: [f16, q8_0]      # llama.cpp refuses q8_0 without flash attention
+  speculation: [off, on]     # n-gram
+workloads:
+  text: {dataset: text, input_len: 96, output_len: 32, concurrency: 2, requests: 6}
+launches: 3
+checks: {prompts: 8, output_len: 16, sampled_prompts: 2, sampled_len: 64}

@@ -1,0 +1,53 @@
+"""Which launches are still to be made, and in what order."""
+
+import random
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from attnsweep.suite.model import Cell, Suite
+
+
+class Turn(NamedTuple):
+    cell: Cell
+    block: int | None  # None for a launch that only gives reference output
+
+
+class Done(NamedTuple):
+    cell: str
+    block: int | None
+    machine: str
+    unsupported: bool
+
+
+def launch_order(suite: Suite, cells: Sequence[Cell], done: Sequence[Done], machine: str) -> list[Turn]:
+    """A block that another machine left unfinished is not continued: a new one takes its place."""
+    refused = {launch.cell for launch in done if launch.unsupported}
+    wanted = {cell.name for cell in cells} - refused
+    blocks: dict[int, list[Done]] = {}
+    for launch in done:
+        if launch.block is not None:
+            blocks.setdefault(launch.block, []).append(launch)
+    missing = {}
+    for block, launches in sorted(blocks.items()):
+        lacks = wanted - {launch.cell for launch in launches}
+        if not lacks or all(launch.machine == machine for launch in launches):
+            missing[block] = lacks
+    first_new = max(blocks, default=-1) + 1
+    missing |= dict.fromkeys(range(first_new, first_new + suite.launches - len(missing)), wanted)
+    return [
+        Turn(cell, block)
+        for block, lacks in list(missing.items())[: suite.launches]
+        for cell in _shuffled(suite, block)
+        if cell.name in lacks
+    ]
+
+
+def missing_references(suite: Suite, cells: Sequence[Cell], done: Sequence[Done]) -> list[Turn]:
+    needed = (
+        {cell.reference for cell in cells} - {cell.name for cell in cells} - {launch.cell for launch in done}
+    )
+    return [Turn(cell, None) for cell in (*suite.cells, *suite.references) if cell.name in needed]
+
+
+def _shuffled(suite: Suite, block: int) -> list[Cell]:
+    return random.Random(f"{suite.seed}/{block}").sample(suite.cells, len(suite.cells))

@@ -1,0 +1,170 @@
+"""The workloads of a runner file, expanded into points."""
+
+import hashlib
+import itertools
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, get_args
+
+from attnsweep.analysis.metrics import LIMITED_LATENCIES
+from attnsweep.suite.model import Point
+from attnsweep.suite.nodes import Node, plain_name
+from attnsweep.workloads.spec import (
+    MOST_REQUESTS,
+    SYNTHETIC,
+    TRACES,
+    Dataset,
+    Endpoint,
+    Lengths,
+    Load,
+    Workload,
+)
+
+_WAVES, _FEWEST_REQUESTS, _WARMUPS_WITHOUT_CAP = 3, 8, 8
+_TEXT_FILES = ("sharegpt", "prompts")
+_LOAD_KEYS = ("concurrency", "rate", "arrivals", "burstiness", "requests", "duration", "warmups", "goodput")
+
+
+def _lengths(node: Node) -> Lengths:
+    if not isinstance(node.value, dict):
+        if len(node.items()) > 1:
+            raise node.error(
+                "give one length, or a range as {min: A, max: B}. For two lengths, write two workloads."
+            )
+        return (node.items()[0].integer(),) * 2
+    ends = node.fields(("min", "max"))
+    if len(ends) < 2:
+        raise node.error("a range needs both min and max.")
+    return ends["min"].integer(), ends["max"].integer(least=ends["min"].integer())
+
+
+# Each key's reader, and the datasets that have a use for it.
+_WORKLOAD_KEYS: dict[str, tuple[Callable[[Node], Any], tuple[str, ...]]] = {
+    "path": (Node.text, (*_TEXT_FILES, *TRACES)),
+    "input_len": (_lengths, SYNTHETIC),
+    "output_len": (_lengths, (*SYNTHETIC, *_TEXT_FILES)),
+    "prefix_len": (lambda node: node.integer(least=0), ("random",)),
+    "prefixes": (Node.integer, ("random",)),
+    "endpoint": (lambda node: node.choice(get_args(Endpoint)), get_args(Dataset)),
+    "chat_template": (Node.switch, _TEXT_FILES),
+    "ignore_eos": (Node.switch, get_args(Dataset)),
+    "shuffle": (Node.switch, (*_TEXT_FILES, "burstgpt")),
+    "repeat": (Node.switch, _TEXT_FILES),
+    "trace_model": (Node.text, ("burstgpt",)),
+    "trace_block_len": (Node.integer, ("mooncake",)),
+    "trace_unit_s": (Node.number, TRACES),
+    "body": (lambda node: {key: item.data() for key, item in node.entries().items()}, get_args(Dataset)),
+}
+
+
+def read_points(workloads: Node, beside: Callable[[str], str]) -> list[Point]:
+    if not workloads.entries():
+        raise workloads.error("name at least one workload.")
+    return [point for name, node in workloads.entries().items() for point in _points(name, node, beside)]
+
+
+def _points(name: str, node: Node, beside: Callable[[str], str]) -> list[Point]:
+    fields = node.fields(("dataset", *_WORKLOAD_KEYS, *_LOAD_KEYS))
+    workload = _workload(node, fields, beside)
+    digest = _digest(fields["path"], workload.path) if workload.path else None
+    limits = fields["goodput"].fields([f"{m}_ms" for m in LIMITED_LATENCIES]) if "goodput" in fields else {}
+    points = []
+    for load in _loads(node, fields, workload):
+        usual_warmups = min(load.concurrency or _WARMUPS_WITHOUT_CAP, load.requests or MOST_REQUESTS)
+        pace = ["replay"] if load.replay else [f"{load.rate:g}rps"] if load.rate else []
+        points.append(
+            Point(
+                name="/".join([name, *pace, *([f"c{load.concurrency}"] if load.concurrency else [])]),
+                workload_name=name,
+                workload=workload,
+                load=load,
+                warmups=fields["warmups"].integer(0, MOST_REQUESTS) if "warmups" in fields else usual_warmups,
+                goodput_ms={key.removesuffix("_ms"): limit.number() for key, limit in limits.items()},
+                data_digest=digest,
+            )
+        )
+    if len({point.name for point in points}) < len(points):
+        raise node.error("a concurrency or a rate is listed twice.")
+    return points
+
+
+def _workload(node: Node, fields: dict[str, Node], beside: Callable[[str], str]) -> Workload:
+    given = fields.get("dataset", Node("random", node.place))
+    dataset = "prompts" if plain_name(given.text()) == "custom" else given.choice(get_args(Dataset))
+    values: dict[str, Any] = {"dataset": dataset}
+    for key, (read, datasets) in _WORKLOAD_KEYS.items():
+        if key in fields:
+            if dataset not in datasets:
+                raise fields[key].error(
+                    f"the {dataset} dataset has no use for it; {' and '.join(datasets)} do."
+                )
+            values[key] = read(fields[key])
+    for key in ("input_len", "output_len") if dataset in SYNTHETIC else ("path",):
+        if key not in values:
+            raise node.error(f"'{key}' is missing.")
+    if "path" in values:
+        values["path"] = beside(values["path"])
+    return Workload(**values)
+
+
+def _loads(node: Node, fields: dict[str, Node], workload: Workload) -> list[Load]:
+    caps = [item.integer() for item in fields["concurrency"].items()] if "concurrency" in fields else []
+    rates = [item.number() for item in fields["rate"].items()] if "rate" in fields else []
+    replay = workload.dataset in TRACES and not rates
+    if not (caps or rates or replay):
+        raise node.error("give a concurrency or a rate.")
+    rate_choices: list[float | None] = [*rates] if rates else [None]
+    cap_choices: list[int | None] = [*caps] if caps else [None]
+    paces = list(itertools.product(rate_choices, cap_choices))
+    counts = (
+        [item.integer(most=MOST_REQUESTS) for item in fields["requests"].items()]
+        if "requests" in fields
+        else []
+    )
+    if len(counts) not in (0, 1, len(paces)):
+        raise fields["requests"].error(f"give one number, or one for each of the {len(paces)} loads.")
+    duration_s = fields["duration"].seconds() if "duration" in fields else None
+    loads = []
+    for at, (rate, cap) in enumerate(paces):
+        # One wave is a poor sample: its median TTFT moves by a fifth between identical launches.
+        usual = (
+            None
+            if duration_s or replay
+            else max(_FEWEST_REQUESTS, math.ceil(rate * 20) if rate else _WAVES * (cap or 1))
+        )
+        count = counts[at % len(counts)] if counts else usual
+        if count and cap and count < cap and not (rate or replay):
+            raise fields["requests"].error(f"{count} requests can't keep {cap} open at once.")
+        loads.append(
+            Load(
+                concurrency=cap,
+                rate=rate,
+                burstiness=_burstiness(fields),
+                replay=replay,
+                requests=count,
+                duration_s=duration_s,
+            )
+        )
+    return loads
+
+
+def _burstiness(fields: dict[str, Node]) -> float | None:
+    for key in ("arrivals", "burstiness"):
+        if key in fields and "rate" not in fields:
+            raise fields[key].error("it has no effect without a rate.")
+    shape = fields["burstiness"].number() if "burstiness" in fields else None
+    if "arrivals" not in fields:
+        return shape or 1.0
+    arrivals = fields["arrivals"].choice(("poisson", "gamma", "even"))
+    if (arrivals == "gamma") != (shape is not None):
+        raise fields["arrivals"].error("gamma arrivals need a burstiness, and the others take none.")
+    return 1.0 if arrivals == "poisson" else shape
+
+
+def _digest(node: Node, path: str) -> str:
+    try:
+        with Path(path).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+    except OSError as error:
+        raise node.error(f"can't read {path}: {error.strerror}.") from error

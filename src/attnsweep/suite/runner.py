@@ -1,0 +1,133 @@
+"""Finding a runner file and reading it into a suite."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from attnsweep.engines.known import ENGINES
+from attnsweep.errors import UserError, suggest
+from attnsweep.suite.matrix import SETUP_KEYS, expand, label_of, read_setup
+from attnsweep.suite.model import Cell, GateRules, Setup, Suite, Timeouts
+from attnsweep.suite.nodes import Node, plain_name
+from attnsweep.suite.points import read_points
+from attnsweep.suite.rules import read_checks, read_gate, with_references
+from attnsweep.suite.yamlfile import read_yaml, with_setting
+
+_KEYS = (
+    *("name", "description", "engine", *SETUP_KEYS, "tokenizer", "context", "matrix", "workloads"),
+    *("launches", "seed", "fork", "timeouts", "checks", "gate"),
+)
+_PACKAGE = Path(__file__).parents[1]
+
+
+@dataclass(frozen=True)
+class Runner:
+    path: Path
+    suite: Suite
+    document: dict[str, Any]  # the file as it stands after --set
+
+
+def shipped_runners() -> dict[str, Path]:
+    # A wheel has them inside the package, and a checkout at its top.
+    folder = _PACKAGE / "runners" if (_PACKAGE / "runners").is_dir() else _PACKAGE.parents[1] / "runners"
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+
+
+def load_runner(name: str, settings: Sequence[str] = ()) -> Runner:
+    shipped = shipped_runners()
+    path = (
+        Path(name)
+        if Path(name).is_file()
+        else shipped.get(name.removeprefix("runners/").removesuffix(".yaml"))
+    )
+    if path is None:
+        raise UserError(f"'{name}' is neither a file nor a shipped runner. {suggest(name, shipped)}")
+    root = read_yaml(path)
+    for setting in settings:
+        root = with_setting(root, setting)
+    # As in Compose files, keys that start with x- are a place for anchors.
+    root = Node({key: node for key, node in root.entries().items() if not key.startswith("x-")}, str(path))
+    return Runner(path, _suite(root, path), root.data())
+
+
+def select_cells(suite: Suite, choices: Sequence[str]) -> list[Cell]:
+    """The cells that match every axis named. Two values for one axis mean either."""
+    wanted: dict[str, set[str]] = {}
+    for choice in choices:
+        given, equals, values = choice.partition("=")
+        axis = next(
+            (axis for axis in suite.axes if plain_name(axis.lstrip("-")) == plain_name(given.lstrip("-"))),
+            None,
+        )
+        if not equals or axis is None:
+            raise UserError(f"--only {choice}: expected AXIS=VALUE. {suggest(given, suite.axes)}")
+        for value in values.split(","):
+            label = value if value in suite.axes[axis] else label_of(value, axis, ENGINES[suite.engine])
+            if label not in suite.axes[axis]:
+                raise UserError(f"--only {choice}: no such value. {suggest(value, suite.axes[axis])}")
+            wanted.setdefault(axis, set()).add(label)
+    return [
+        cell for cell in suite.cells if all(cell.labels[axis] in labels for axis, labels in wanted.items())
+    ]
+
+
+def _suite(root: Node, path: Path) -> Suite:
+    def beside(name: str) -> str:
+        """A relative path is looked for in the working folder, then beside the runner file."""
+        given = Path(name).expanduser()
+        try:
+            if not given.exists() and (path.parent / given).exists():
+                return str(path.parent / given)
+        except OSError:  # too long to be a path
+            pass
+        return str(given) if name.startswith("~") else name
+
+    fields = {key: node for key, node in root.fields(_KEYS).items() if node.value is not None}
+    for key in ("model", "workloads"):
+        if key not in fields:
+            raise root.error(f"'{key}' is missing.")
+    engine = ENGINES[
+        fields["engine"].choice([*ENGINES, "llama.cpp"]).replace(".", "") if "engine" in fields else "vllm"
+    ]
+    base = Setup(**read_setup(fields))
+    axes, cells = expand(fields.get("matrix", Node(None, root.place)), base, engine)
+    checks, chosen = read_checks(fields.get("checks"))
+    cells, references = with_references(cells, chosen, axes, engine) if checks.enabled else (cells, [])
+    timeouts = fields["timeouts"].fields(("start", "stall")) if "timeouts" in fields else {}
+    gate = read_gate(fields.get("gate"), GateRules())
+    if gate.axis is not None and len(axes.get(gate.axis, [])) != 2:
+        raise fields["gate"].error(
+            "its axis must be an axis of the matrix with two values: baseline, candidate."
+        )
+    return Suite(
+        name=fields["name"].text() if "name" in fields else path.stem,
+        description=fields["description"].text() if "description" in fields else "",
+        engine=engine.name,
+        model=base.model,
+        tokenizer=beside(fields["tokenizer"].text()) if "tokenizer" in fields else None,
+        context=fields["context"].integer() if "context" in fields else None,
+        axes=axes,
+        cells=[_located(cell, beside) for cell in cells],
+        references=[_located(cell, beside) for cell in references],
+        points=read_points(fields["workloads"], beside),
+        launches=fields["launches"].integer(most=1000) if "launches" in fields else 3,
+        seed=fields["seed"].integer(least=0) if "seed" in fields else 0,
+        fork=fields["fork"].switch() if "fork" in fields else True,
+        timeouts=Timeouts(**{f"{key}_s": node.seconds() for key, node in timeouts.items()}),
+        checks=checks,
+        gate=gate,
+    )
+
+
+def _located(cell: Cell, beside: Callable[[str], str]) -> Cell:
+    setup = cell.setup
+    command = [beside(word) if Path(word).suffix or "/" in word else word for word in setup.command]
+    executable = (
+        beside(setup.executable) if setup.executable and "/" in setup.executable else setup.executable
+    )
+    return replace(
+        cell, setup=replace(setup, model=beside(setup.model), executable=executable, command=command)
+    )

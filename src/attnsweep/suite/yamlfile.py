@@ -1,0 +1,141 @@
+"""YAML read into nodes, within limits, and changed by --set."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import yaml
+
+from attnsweep.errors import UserError, one_line
+from attnsweep.suite.nodes import Node, plain_name
+from attnsweep.textfile import read_text
+
+MOST_BYTES = 1 << 20
+MOST_DEPTH = 32
+MOST_VALUES = 100_000  # with every alias expanded
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_NULLS = ("", "~", "null")
+_WHOLE_KEYS = ("args", "env", "matrix")  # their keys may have dots of their own
+
+
+class _Builder:
+    def __init__(self, events: Iterator[yaml.Event], place: Callable[[int], str]) -> None:
+        self._events, self._place = events, place
+        self._anchors: dict[str, tuple[Node, int, int]] = {}  # with its count of values and its height
+        self._values = self._deepest = 0
+
+    def document(self) -> Node:
+        documents = [
+            self._node(next(self._events), "", 0)
+            for event in self._events
+            if isinstance(event, yaml.DocumentStartEvent)
+        ]
+        filled = [node for node in documents if node.value is not None]
+        if len(filled) > 1:
+            raise filled[1].error("a second YAML document starts here. Keep one to a file.")
+        return filled[0] if filled else Node(None, self._place(1))
+
+    def _node(self, event: yaml.Event, name: str, depth: int) -> Node:
+        here = Node(None, self._place(event.start_mark.line + 1 if event.start_mark else 1), name)
+        anchor = getattr(event, "anchor", None)
+        if isinstance(event, yaml.AliasEvent):
+            if anchor not in self._anchors:
+                raise here.error(f"the alias *{anchor} has no finished anchor before it.")
+            node, values, height = self._anchors[anchor]
+            self._count(here, values, depth + height)
+            return replace(node, name=name)
+        if (tag := getattr(event, "tag", None)) and tag != "tag:yaml.org,2002:str":
+            raise here.error(f"YAML tags such as {tag} are not read.")
+        values_before, deepest_before, self._deepest = self._values, self._deepest, depth
+        self._count(here, 1, depth)
+        if isinstance(event, yaml.ScalarEvent):
+            self._count(here, len(event.value) // 100, depth)
+            quoted = bool(event.style or tag)
+            node = replace(
+                here,
+                value=event.value if quoted or event.value.lower() not in _NULLS else None,
+                quoted=quoted,
+            )
+        elif isinstance(event, yaml.SequenceStartEvent):
+            node = replace(here, value=[self._node(item, name, depth + 1) for item in self._until_end()])
+        else:
+            node = replace(here, value=self._mapping(name, depth + 1))
+        if anchor:
+            self._anchors[anchor] = node, self._values - values_before, self._deepest - depth
+        self._deepest = max(self._deepest, deepest_before)
+        return node
+
+    def _mapping(self, name: str, depth: int) -> dict[str, Node]:
+        merged: dict[str, Node] = {}
+        own: dict[str, Node] = {}
+        for event in self._until_end():
+            key_node = self._node(event, name, depth)
+            key = key_node.text()
+            value = self._node(next(self._events), f"{name}.{key}" if name else key, depth)
+            if key == "<<":
+                for source in value.items():
+                    merged = source.entries() | merged
+            elif key in own:
+                raise UserError(f"{key_node.place}: duplicate key '{key}' (first at {own[key].place}).")
+            else:
+                own[key] = replace(value, place=key_node.place)
+        return merged | own
+
+    def _until_end(self) -> Iterator[yaml.Event]:
+        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
+            yield event
+
+    def _count(self, here: Node, values: int, depth: int) -> None:
+        self._values += values
+        self._deepest = max(self._deepest, depth)
+        if self._values > MOST_VALUES:
+            raise UserError(f"{here.place}: more than the limit of {MOST_VALUES:,} values, aliases expanded.")
+        if depth > MOST_DEPTH:
+            raise UserError(f"{here.place}: nested deeper than the limit of {MOST_DEPTH} levels.")
+
+
+def read_yaml(path: Path) -> Node:
+    return _parse(read_text(path, MOST_BYTES), lambda line: f"{path}, line {line}")
+
+
+def with_setting(root: Node, setting: str) -> Node:
+    """`root` with one KEY=VALUE applied. The key is a dotted path, and the value is YAML."""
+    path, equals, text = setting.partition("=")
+    if not equals or not path.strip():
+        raise UserError(f"--set {one_line(setting, 60)}: expected KEY=VALUE.")
+    keys = path.strip().split(".")
+    for at, key in enumerate(keys[:-1]):
+        if plain_name(key) in _WHOLE_KEYS:
+            keys = [*keys[: at + 1], ".".join(keys[at + 1 :])]
+            break
+    place = f"--set {path.strip()}"
+    if keys[0] == "matrix" and "," in text and not text.lstrip().startswith(("[", "{", "'", '"')):
+        text = f"[{text}]"
+    value = Node(text, place) if keys == ["command"] else _parse(text, lambda _: place)
+    return _put(root, keys, value)
+
+
+def _put(node: Node, keys: list[str], value: Node) -> Node:
+    if not keys:
+        return value
+    entries = dict(node.entries())
+    key = next(
+        (key for key in entries if plain_name(key.lstrip("-")) == plain_name(keys[0].lstrip("-"))), keys[0]
+    )
+    entries[key] = _put(entries.get(key, Node(None, value.place)), keys[1:], value)
+    return replace(node, value=entries)
+
+
+def _parse(text: str, place: Callable[[int], str]) -> Node:
+    try:
+        return _Builder(iter(yaml.parse(text, _LOADER)), place).document()
+    except yaml.MarkedYAMLError as error:
+        marks = [mark.line + 1 for mark in (error.problem_mark, error.context_mark) if mark] or [1]
+        lines = text.splitlines()
+        tabbed = any(line.lstrip(" ").startswith("\t") for line in lines[marks[0] - 1 : marks[0]])
+        problem = "it is indented with a tab; use spaces" if tabbed else error.problem
+        since = f", in what starts at line {marks[-1]}" if marks[-1] != marks[0] else ""
+        raise UserError(f"{place(marks[0])}: not valid YAML: {problem}{since}.") from error
+    except yaml.reader.ReaderError as error:
+        line = text.encode().count(b"\n", 0, error.position) + 1
+        raise UserError(f"{place(line)}: not valid YAML: {error.reason}.") from error
