@@ -1,0 +1,1 @@
+"""The run folder: the only link between measuring and reporting."""

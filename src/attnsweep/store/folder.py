@@ -1,0 +1,157 @@
+"""Reading a run folder, and adding launches to one."""
+
+import contextlib
+import fcntl
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+import yaml
+
+from attnsweep.errors import UserError
+from attnsweep.redact import Redactor
+from attnsweep.store.changes import changes
+from attnsweep.store.files import PARTIAL, unwritable, write_file, write_folder
+from attnsweep.store.records import FORMAT, Launch, Manifest
+from attnsweep.store.requests import Requests, read_requests, to_parquet
+from attnsweep.suite.model import Cell
+
+T = TypeVar("T")
+
+MANIFEST = "run.json"
+CONFIRMATION = "confirmation"  # a run folder inside the run folder, of the gate's fresh launches
+_LOCK = ".lock"
+
+
+@dataclass(frozen=True)
+class Stored:
+    folder: Path
+    launch: Launch
+
+    @property
+    def log_name(self) -> str:
+        return f"launches/{self.folder.name}/server.log"
+
+    def requests(self) -> Requests:
+        return read_requests(self.folder / "requests.parquet") if self.launch.windows else {}
+
+
+@dataclass(frozen=True)
+class Run:
+    path: Path
+    manifest: Manifest
+    launches: list[Stored]
+
+
+class _Version(msgspec.Struct):
+    format: int
+
+
+def is_run(path: Path) -> bool:
+    return (path / MANIFEST).is_file()
+
+
+def open_run(path: Path) -> Run:
+    if not is_run(path):
+        raise UserError(f"{path}: not a run folder: it has no {MANIFEST}.")
+    if (version := _read(path / MANIFEST, _Version).format) != FORMAT:
+        raise UserError(f"{path}: format {version}, and this attnsweep reads up to {FORMAT}. Upgrade it.")
+    folders = [folder for folder in (path / "launches").glob("[!.]*") if folder.is_dir()]
+    launches = [Stored(folder, _read(folder / "launch.json", Launch)) for folder in folders]
+    launches.sort(key=lambda stored: (stored.launch.started, stored.folder.name))
+    return Run(path, _read(path / MANIFEST, Manifest), launches)
+
+
+class RunWriter:
+    def __init__(self, run: Run, redactor: Redactor) -> None:
+        self.run, self._redactor = run, redactor
+
+    def save(self, cell: Cell, launch: Launch, log: str, requests: Requests) -> Stored:
+        prefix = "reference" if launch.block is None else f"block{launch.block}"
+        folder = self.run.path / "launches" / f"{prefix}-{cell.slug}"
+        files: dict[str, bytes | str] = {
+            "launch.json": _encode(launch, self._redactor),
+            "server.log": self._redactor.text(log),
+        }
+        if requests:
+            for records in requests.values():
+                for record in records:
+                    record.error = record.error and self._redactor.text(record.error)
+            files["requests.parquet"] = to_parquet(requests)
+        write_folder(folder, files)
+        self.run.launches.append(
+            stored := Stored(folder, msgspec.json.decode(files["launch.json"], type=Launch))
+        )
+        return stored
+
+    def set_aside(self, stored: Stored) -> None:
+        """Keep a launch's files, but stop counting it."""
+        aside = self.run.path / "set-aside" / f"{stored.folder.name}-{stored.launch.started.replace(':', '')}"
+        try:
+            aside.parent.mkdir(exist_ok=True)
+            stored.folder.rename(aside)
+        except OSError as error:
+            raise unwritable(aside, error) from error
+        self.run.launches.remove(stored)
+
+
+@contextlib.contextmanager
+def write_run(
+    path: Path, manifest: Manifest, document: dict[str, Any], redactor: Redactor
+) -> Iterator[RunWriter]:
+    """Start a run folder, or resume one that was started with the same settings."""
+    if path.exists() and not is_run(path) and (path.is_file() or any(path.glob("[!.]*"))):
+        raise UserError(f"{path} is neither empty nor a run folder. Choose another --out.")
+    with _locked(path):
+        encoded = _encode(manifest, redactor)
+        if is_run(path) and (earlier := open_run(path)).launches:
+            _refuse_changes(earlier, msgspec.json.decode(encoded, type=Manifest))
+        for leftover in (path / "launches").glob(f"{PARTIAL}*"):
+            shutil.rmtree(leftover, ignore_errors=True)
+        write_file(path / MANIFEST, encoded)
+        write_file(
+            path / "runner.yaml", yaml.safe_dump(redactor.data(document), sort_keys=False, allow_unicode=True)
+        )
+        yield RunWriter(open_run(path), redactor)
+
+
+def _refuse_changes(earlier: Run, now: Manifest) -> None:
+    if found := changes(earlier.manifest.suite, now.suite):
+        listed = "".join(f"\n  {change}" for change in found)
+        raise UserError(
+            f"{earlier.path} holds a run with other settings, and the two are never mixed:{listed}\n"
+            f"Choose another --out, or resume with {earlier.path / 'runner.yaml'}."
+        )
+
+
+@contextlib.contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        lock = (path / _LOCK).open("a")
+    except OSError as error:
+        raise UserError(f"{path}: can't write there: {error.strerror}.") from error
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError as error:
+            raise UserError(
+                f"another sweep is writing {path}. Wait for it, or choose another --out."
+            ) from error
+        yield
+
+
+def _encode(record: msgspec.Struct, redactor: Redactor) -> bytes:
+    return msgspec.json.encode(redactor.data(msgspec.to_builtins(record))) + b"\n"
+
+
+def _read(path: Path, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=kind)
+    except OSError as error:
+        raise UserError(f"{path}: can't read it: {error.strerror}.") from error
+    except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
+        raise UserError(f"{path}: damaged: {error}.") from error

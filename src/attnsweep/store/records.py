@@ -1,0 +1,106 @@
+"""What a run folder holds. These fields are a format: see docs/run-folder.md before changing one."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from attnsweep.client.records import ClientHealth
+from attnsweep.engines.counters import Counters
+from attnsweep.engines.evidence import Effective
+from attnsweep.engines.failures import Failure
+from attnsweep.engines.logprobs import Completion
+from attnsweep.engines.verify import Finding
+from attnsweep.suite.model import Suite
+
+FORMAT = 1
+Status = Literal["ok", "degraded", "mismatch", "incorrect", "unsupported", "failed"]
+
+
+class Manifest(Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    suite: Suite
+    notes: list[str] = []  # on the prompts: what was skipped or repeated
+
+
+class Machine(Struct, frozen=True, kw_only=True):
+    id: str  # a hash of the cards' serial ids, or of the host's name when it has none
+    gpu: str | None = None
+    gpu_count: int = 0
+    driver: str | None = None
+    cpu: str = ""
+    cores: int = 0
+    system: str = ""
+
+    @property
+    def device(self) -> str:
+        return self.gpu or f"CPU ({self.cpu})"
+
+
+class GpuUse(Struct, frozen=True, kw_only=True):
+    """What NVML saw during one window. None where the card doesn't say."""
+
+    peak_memory_mib: int | None = None
+    energy_j: float | None = None
+    mean_power_w: float | None = None
+    lowest_clock_mhz: int | None = None
+    throttled: dict[str, float] = {}  # the share of the window, by reason
+    foreign_processes: int = 0
+
+
+class Window(Struct, frozen=True, kw_only=True):
+    """One timed measurement of one point."""
+
+    point: str
+    duration_s: float
+    client: ClientHealth
+    client_bound: bool = False
+    counters: Counters = Counters()
+    gpu: GpuUse | None = None
+    compilations: list[str] = []
+    discarded: list[str] = []  # why a first attempt was measured again
+    spoiled: list[str] = []  # what is still wrong with this one
+    notes: list[str] = []
+
+
+class GreedyProbe(Struct, frozen=True, kw_only=True):
+    prompt_len: int
+    replies: list[Completion]
+    loss: float | None = None
+
+
+class SampledReply(Struct, frozen=True, kw_only=True):
+    tokens: int
+    final_run: int  # how often its last token repeats at the end
+    non_finite: int
+    ending: str
+
+
+class Probes(Struct, frozen=True, kw_only=True):
+    greedy: list[GreedyProbe] = []
+    sampled: list[SampledReply] = []
+    refused_non_finite: int = 0  # replies that the server could not write, for a NaN in them
+    vocab_size: int = 0
+    long_prompt_len: int | None = None  # survived, on the chunked-prefill path
+    skipped: str | None = None  # why output was not probed
+    notes: list[str] = []
+
+
+class Launch(Struct, frozen=True, kw_only=True):
+    cell: str
+    block: int | None  # None for a launch that only gives reference output
+    status: Status = "ok"  # of this launch alone; output is judged later, against the reference
+    started: str = ""
+    machine: Machine
+    versions: dict[str, str] = {}
+    command: list[str] = []
+    env: dict[str, str] = {}
+    forked: bool = False
+    dummy_weights: bool = False
+    acceptance_length: float | None = None  # if it was set rather than earned
+    asked: dict[str, str] = {}
+    effective: Effective = {}
+    findings: list[Finding] = []
+    failure: Failure | None = None
+    windows: list[Window] = []
+    probes: Probes | None = None
+    phases_s: dict[str, float] = {}

@@ -1,0 +1,62 @@
+"""Per-request records as Parquet."""
+
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from attnsweep.client.records import RequestRecord
+from attnsweep.errors import UserError, one_line
+
+Requests = dict[str, list[RequestRecord]]  # by point
+
+_COLUMNS = {
+    "index": pa.int32(),
+    "error": pa.string(),
+    "due_s": pa.float64(),
+    "queue_ms": pa.float32(),
+    "send_lag_ms": pa.float32(),
+    "sent_s": pa.float64(),
+    "ended_s": pa.float64(),
+    "ttft_ms": pa.float64(),
+    "e2el_ms": pa.float64(),
+    "input_tokens": pa.int32(),
+    "output_tokens": pa.int32(),
+    "asked_output_tokens": pa.int32(),
+    "counted_by": pa.string(),
+    "finish_reason": pa.string(),
+    "cached_tokens": pa.int32(),
+    "draft_tokens": pa.int32(),
+    "accepted_tokens": pa.int32(),
+}
+
+
+def to_parquet(requests: Requests) -> bytes:
+    records = [record for records in requests.values() for record in records]
+    columns = {
+        "point": pa.array([point for point, records in requests.items() for _ in records], pa.string())
+    }
+    columns |= {name: pa.array([getattr(r, name) for r in records], kind) for name, kind in _COLUMNS.items()}
+    offsets = np.cumsum([0, *(len(record.itl_us) // 4 for record in records)])
+    gaps = np.frombuffer(b"".join(record.itl_us for record in records), np.uint32)
+    columns["itl_us"] = pa.LargeListArray.from_arrays(offsets, gaps)
+    sink = pa.BufferOutputStream()
+    pq.write_table(pa.table(columns), sink, compression="zstd", use_dictionary=["point"], store_schema=False)
+    return bytes(sink.getvalue())
+
+
+def read_requests(path: Path) -> Requests:
+    try:
+        table = pq.ParquetFile(path).read()
+        columns = table.select(list(_COLUMNS)).to_pydict()
+        gaps = table["itl_us"].combine_chunks()
+        offsets, values = gaps.offsets.to_numpy(), gaps.values.to_numpy().astype(np.uint32)
+        requests: Requests = {}
+        for row, point in enumerate(table["point"].to_pylist()):
+            fields = {name: column[row] for name, column in columns.items()}
+            itl_us = values[offsets[row] : offsets[row + 1]].tobytes()
+            requests.setdefault(point, []).append(RequestRecord(itl_us=itl_us, **fields))
+    except (OSError, KeyError, pa.ArrowException) as error:
+        raise UserError(f"{path}: can't read the request records: {one_line(error)}") from error
+    return requests

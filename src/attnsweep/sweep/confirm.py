@@ -1,0 +1,23 @@
+"""Fresh launches of the cells that an interleaved gate suspects."""
+
+from dataclasses import replace
+
+from attnsweep.gating import Side, gate_folders
+from attnsweep.store.folder import CONFIRMATION
+from attnsweep.suite.model import cell_name
+from attnsweep.sweep.run import Job
+
+
+def confirmation_job(job: Job) -> Job | None:
+    axis = job.runner.suite.gate.axis
+    if axis is None or not job.runner.suite.gate.confirm:
+        return None
+    suspects = {
+        check.cell for check in gate_folders(Side(job.out), None).checks if check.outcome == "regression"
+    }
+    cells = [
+        cell
+        for cell in job.cells
+        if cell_name({name: label for name, label in cell.labels.items() if name != axis}) in suspects
+    ]
+    return replace(job, cells=cells, out=job.out / CONFIRMATION, probe=False) if cells else None

@@ -1,0 +1,83 @@
+"""Timing one point on a running server, and noticing what spoils it."""
+
+import contextlib
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from attnsweep.analysis.caveats import caveats, client_bound, failure_reasons
+from attnsweep.client.measure import Client
+from attnsweep.client.records import Measurement
+from attnsweep.engines.base import Engine
+from attnsweep.engines.counters import count, fetch_metrics
+from attnsweep.engines.evidence import Log
+from attnsweep.store.records import Window
+from attnsweep.suite.model import Point
+from attnsweep.sweep.gpu import Claim, Watch
+from attnsweep.sweep.material import Prompts
+from attnsweep.sweep.server import Server
+from attnsweep.workloads.spec import Request
+
+# A chat template and a first token are shared by every prompt, and a cache may answer those.
+_INNOCENT_CACHE_SHARE = 0.02
+_INNOCENT_CHAT_TOKENS = 64
+
+
+@dataclass(frozen=True)
+class Bench:
+    """A server that is ready, and the means to measure it."""
+
+    engine: Engine
+    server: Server
+    client: Client
+    prompts: Prompts
+    claim: Claim | None
+    cache_is_off: bool
+
+    def measure(self, point: Point) -> tuple[Window, Measurement]:
+        """A spoiled window is measured once more, and stays flagged if that is spoiled too."""
+        self._empty_cache()
+        window, measurement = self._measure_once(point, self.prompts.timed(point))
+        if not window.spoiled or measurement.gave_up or self.server.exit_code() is not None:
+            return window, measurement
+        again, measurement = self._measure_once(
+            point, self.prompts.timed(point, fresh=not self._empty_cache())
+        )
+        return replace(again, discarded=window.spoiled), measurement
+
+    def _empty_cache(self) -> bool:
+        return self.cache_is_off or self.engine.clear_cache(self.client.target)
+
+    def _measure_once(self, point: Point, requests: list[Request]) -> tuple[Window, Measurement]:
+        with self.client.prepare(point.workload, point.load, requests) as prepared:
+            before, log_start = fetch_metrics(self.client.target), self.server.log_size()
+            with self.claim.watch() if self.claim else contextlib.nullcontext(Watch()) as watch:
+                measurement = prepared.run()
+        window = Window(
+            point=point.name,
+            duration_s=measurement.duration_s,
+            client=measurement.health,
+            client_bound=client_bound(measurement, point.load) is not None,
+            counters=count(before, before and fetch_metrics(self.client.target), measurement),
+            gpu=watch.use,
+            compilations=self.engine.compilations(Log.parse(self.server.log(log_start))),
+            notes=[
+                *failure_reasons(measurement),
+                *caveats(measurement, point.workload, point.load, requests),
+            ],
+        )
+        return replace(window, spoiled=_spoilers(window, point, requests)), measurement
+
+
+def _spoilers(window: Window, point: Point, requests: list[Request]) -> list[str]:
+    found = []
+    if window.compilations:
+        found.append(f"the server compiled {', '.join(window.compilations)} inside it")
+    hits, total = window.counters.cache_hit_tokens or 0, sum(request.input_len for request in requests)
+    templated = point.workload.endpoint == "chat" or point.workload.chat_template
+    innocent = total * _INNOCENT_CACHE_SHARE + len(requests) * (_INNOCENT_CHAT_TOKENS if templated else 1)
+    if hits > innocent and not point.workload.shares_prefixes:
+        found.append(f"the prefix cache answered {hits:,} of {total:,} prompt tokens")
+    if window.gpu and window.gpu.foreign_processes:
+        found.append(f"{window.gpu.foreign_processes} other process(es) were on the GPU")
+    return found
