@@ -1,0 +1,1 @@
+"""Pure functions from stored measurements to figures and verdicts."""

@@ -1,0 +1,196 @@
+"""A run folder's launches, gathered into results."""
+
+from collections import Counter, defaultdict
+
+from attnsweep.analysis import metrics
+from attnsweep.analysis.outputs import OutputVerdict, judge_output
+from attnsweep.analysis.results import CellResult, Observation, Results, Row
+from attnsweep.analysis.status import losses_status, window_findings, worst
+from attnsweep.client.records import RequestRecord
+from attnsweep.store.changes import point_settings
+from attnsweep.store.folder import Run, Stored
+from attnsweep.store.records import Launch, Window
+from attnsweep.suite.model import Cell, Point, Suite
+
+
+def collect(run: Run) -> Results:
+    suite = run.manifest.suite
+    superseded = _superseded_blocks([stored.launch for stored in run.launches])
+    by_cell: defaultdict[str, list[Stored]] = defaultdict(list)
+    for stored in run.launches:
+        counts = stored.launch.block not in superseded or stored.launch.status == "unsupported"
+        if stored.launch.block is not None and counts:
+            by_cell[stored.launch.cell].append(stored)
+    probes = {stored.launch.cell: stored.launch.probes for stored in run.launches if stored.launch.probes}
+    rows = []
+    for cell in suite.cells:
+        if cell.name in by_cell:
+            output = judge_output(probes.get(cell.name), probes.get(cell.reference or ""), suite.checks)
+            rows += _rows(suite.points, _cell_result(cell, by_cell[cell.name], output), by_cell[cell.name])
+    machines = list(
+        {each.launch.machine.id: each.launch.machine for group in by_cell.values() for each in group}.values()
+    )
+    phases_s: defaultdict[str, float] = defaultdict(float)
+    for stored in run.launches:
+        for phase, seconds in stored.launch.phases_s.items():
+            phases_s[phase] += seconds
+    return Results(
+        name=suite.name,
+        description=suite.description,
+        source=str(run.path),
+        engine=suite.engine,
+        model=suite.model,
+        axes=suite.axes,
+        rows=rows,
+        device=machines[0].device if machines else None,
+        machines=machines,
+        notes=[*run.manifest.notes, *_gaps(suite, by_cell, superseded), *_reference_notes(run)],
+        gate=suite.gate,
+        phases_s=dict(phases_s),
+    )
+
+
+def _superseded_blocks(launches: list[Launch]) -> set[int]:
+    """Unfinished blocks that another machine made again. Counting them would mix the machines unevenly."""
+    cells: defaultdict[tuple[int, str], set[str]] = defaultdict(set)
+    for launch in launches:
+        if launch.block is not None and launch.status != "unsupported":
+            cells[launch.block, launch.machine.id].add(launch.cell)
+    return {
+        block
+        for (block, machine), names in cells.items()
+        if any(later > block and other != machine and names < more for (later, other), more in cells.items())
+    }
+
+
+def _cell_result(cell: Cell, group: list[Stored], output: OutputVerdict) -> CellResult:
+    launches = [stored.launch for stored in group]
+    shown = next((launch for launch in launches if launch.effective), launches[0])
+    notes = [stored.launch.failure.describe(stored.log_name) for stored in group if stored.launch.failure][:1]
+    findings = {
+        (f.severity, f.setting): (f, stored) for stored in reversed(group) for f in stored.launch.findings
+    }
+    notes += [f.message.replace("(server.log", f"({stored.log_name}") for f, stored in findings.values()]
+    notes += [note for launch in launches if launch.probes for note in launch.probes.notes]
+    if output.verdict == "incorrect":
+        notes.append(f"Incorrect output: {'; '.join(output.reasons)}.")
+    for setting in shown.effective.keys() - {"kv_capacity_tokens"}:
+        if (
+            len(
+                values := {
+                    launch.effective[setting].value for launch in launches if setting in launch.effective
+                }
+            )
+            > 1
+        ):
+            notes.append(f"Its launches differ in {setting}: {', '.join(sorted(values))}.")
+    of_windows = [
+        f for launch in launches for window in launch.windows for f in window_findings(launch, window)
+    ]
+    every_finding = [*(finding for finding, _ in findings.values()), *of_windows]
+    return CellResult(
+        name=cell.name,
+        labels=cell.labels,
+        asked=shown.asked,
+        effective={name: evidence.value for name, evidence in shown.effective.items()},
+        versions=shown.versions | ({"driver": shown.machine.driver} if shown.machine.driver else {}),
+        given=cell.setup.args
+        | cell.setup.env
+        | ({"command": " ".join(cell.setup.command)} if cell.setup.command else {}),
+        command=shown.command,
+        dummy_weights=shown.dummy_weights,
+        acceptance_length=shown.acceptance_length,
+        output=output,
+        unverified=sorted({finding.setting for finding in every_finding if finding.severity == "unverified"}),
+        notes=notes,
+    )
+
+
+def _rows(points: list[Point], cell: CellResult, group: list[Stored]) -> list[Row]:
+    by_name = {point.name: point for point in points}
+    observations: defaultdict[str, list[Observation]] = defaultdict(list)
+    statuses: defaultdict[str, list[str]] = defaultdict(list)
+    notes: defaultdict[str, list[str]] = defaultdict(list)
+    of_cell = ["incorrect"] if cell.output.verdict == "incorrect" else []
+    for stored in group:
+        launch, requests = stored.launch, stored.requests()
+        of_cell += [launch.status] if launch.failure else [finding.severity for finding in launch.findings]
+        for window in launch.windows:
+            observation = _observation(launch, window, requests.get(window.point, []), by_name[window.point])
+            findings = window_findings(launch, window)
+            lost = losses_status(observation.figures["failed"] or 0, observation.figures["completed"] or 0)
+            observations[window.point].append(observation)
+            statuses[window.point] += [lost, *(finding.severity for finding in findings)]
+            notes[window.point] += [finding.message for finding in findings]
+    return [
+        Row(
+            cell=cell,
+            point=point.name,
+            workload=point.workload_name,
+            settings=point_settings(point),
+            status=worst([*of_cell, *statuses[point.name]]),
+            observations=observations[point.name],
+            notes=_one_of_each_kind(notes[point.name]),
+        )
+        for point in points
+    ]
+
+
+def _observation(launch: Launch, window: Window, records: list[RequestRecord], point: Point) -> Observation:
+    figures = metrics.figures(records, window.duration_s, point.goodput_ms)
+    counters, gpu, tokens = window.counters, window.gpu, figures["total_output_tokens"]
+    figures |= {
+        "acceptance_rate": counters.acceptance_rate,
+        "acceptance_length": counters.acceptance_length,
+        "prefix_cache_hit_tokens": counters.cache_hit_tokens,
+        "preemptions": counters.preemptions,
+        "peak_memory_mib": gpu.peak_memory_mib if gpu else None,
+        "mean_power_w": gpu.mean_power_w if gpu else None,
+        "joules_per_output_token": gpu.energy_j / tokens if gpu and gpu.energy_j and tokens else None,
+    }
+    flags = {"spoiled": bool(window.spoiled), "client-bound": window.client_bound}
+    return Observation(
+        block=launch.block or 0, figures=figures, flags=tuple(f for f, raised in flags.items() if raised)
+    )
+
+
+def _one_of_each_kind(notes: list[str]) -> list[str]:
+    """Launches say the same thing with other numbers in it. Keep the first, and say how often it was said."""
+    kinds = ["".join(c for c in note if not c.isdigit()) for note in notes]
+    counts, first = Counter(kinds), dict(reversed(list(zip(kinds, notes, strict=True))))
+    return [
+        first[kind] + (f" (The like in {count} launches.)" if count > 1 else "")
+        for kind, count in counts.items()
+    ]
+
+
+def _gaps(suite: Suite, by_cell: dict[str, list[Stored]], superseded: set[int]) -> list[str]:
+    notes = []
+    if unrun := len(suite.cells) - len(by_cell):
+        notes.append(f"{unrun} of the {len(suite.cells)} cells have not been run.")
+    short = [g for g in by_cell.values() if len(g) < suite.launches and g[0].launch.status != "unsupported"]
+    if short:
+        notes.append(f"{len(short)} cells have fewer than the {suite.launches} launches asked for.")
+    if superseded:
+        notes.append(
+            f"{len(superseded)} unfinished block(s) were made again on another machine, and are left out."
+        )
+    machines = {
+        frozenset(Counter(s.launch.machine.id for s in g).items())
+        for g in by_cell.values()
+        if g[0].launch.windows
+    }
+    if len(machines) > 1 and len({machine for each in machines for machine, _ in each}) > 1:
+        notes.append(
+            "The cells did not all run on the same machines. Trust the ratios, which pair launches within "
+            "a block."
+        )
+    return notes
+
+
+def _reference_notes(run: Run) -> list[str]:
+    return [
+        f"The reference for the output checks did not run: {stored.launch.failure.describe(stored.log_name)}"
+        for stored in run.launches
+        if stored.launch.block is None and stored.launch.failure
+    ]

@@ -1,0 +1,135 @@
+"""What each axis does: ratios between cells that differ on that axis alone."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from statistics import geometric_mean as plain_geometric_mean
+from typing import Literal
+
+from attnsweep.analysis.intervals import Estimate, geometric_mean, unpaired_ratio
+from attnsweep.analysis.likeness import setting_differences, unasked_differences
+from attnsweep.analysis.metrics import HEADLINE, higher_is_better
+from attnsweep.analysis.results import Results, Row
+
+Verdict = Literal["better", "worse", "no clear difference", "no interval"]
+_MOST_VALUES_ALL_PAIRS = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class Contrast:
+    """`value` over `base`, on one axis."""
+
+    point: str
+    axis: str
+    base: str
+    value: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    contrast: Contrast
+    context: dict[str, str] | None  # the other axes; None for the average over all of them
+    ratios: dict[str, Estimate]  # by metric
+    footnotes: list[str]
+
+    def verdict(self, metric: str) -> Verdict:
+        ratio = self.ratios[metric]
+        if ratio.low is None:
+            return "no interval"
+        if not ratio.differs_from_one:
+            return "no clear difference"
+        return "better" if (ratio.value > 1) == higher_is_better(metric) else "worse"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reversal:
+    """The winner on one axis changes with the value of another, `by`."""
+
+    metric: str
+    by: str
+    wins: Comparison
+    loses: Comparison
+
+
+@dataclass(frozen=True)
+class Comparisons:
+    pairs: list[Comparison]
+    effects: list[Comparison]
+    reversals: list[Reversal]
+
+
+def compare(results: Results, metrics: Sequence[str] = HEADLINE) -> Comparisons:
+    pairs, effects = [], []
+    reversals: list[Reversal] = []
+    for contrast, rows in _contrasts(results):
+        found = [
+            Comparison(
+                contrast=contrast,
+                context={axis: label for axis, label in base.cell.labels.items() if axis != contrast.axis},
+                ratios={m: ratio for m in metrics if (ratio := _ratio([(base, other)], m, results.imported))},
+                footnotes=_footnotes(base, other),
+            )
+            for base, other in rows
+        ]
+        pairs += [comparison for comparison in found if comparison.ratios]
+        reversals += _reversals(found, metrics)
+        if len(rows) > 1 and (averages := {m: ratio for m in metrics if (ratio := _ratio(rows, m, False))}):
+            footnotes = list(dict.fromkeys(note for comparison in found for note in comparison.footnotes))
+            effects.append(Comparison(contrast=contrast, context=None, ratios=averages, footnotes=footnotes))
+    return Comparisons(pairs, effects, reversals)
+
+
+def _contrasts(results: Results) -> Iterator[tuple[Contrast, list[tuple[Row, Row]]]]:
+    for axis, labels in results.axes.items():
+        few = len(labels) <= _MOST_VALUES_ALL_PAIRS
+        choices = (
+            list(itertools.combinations(labels, 2)) if few else [(labels[0], label) for label in labels[1:]]
+        )
+        for point, (base, value) in itertools.product(results.points, choices):
+            by_context: defaultdict[tuple[str, ...], dict[str, Row]] = defaultdict(dict)
+            for row in results.at(point):
+                if row.ranked:
+                    context = tuple(label for name, label in row.cell.labels.items() if name != axis)
+                    by_context[context][row.cell.labels[axis]] = row
+            rows = [
+                (each[base], each[value]) for each in by_context.values() if base in each and value in each
+            ]
+            if alike := [(a, b) for a, b in rows if not setting_differences(a, b, roughly=results.imported)]:
+                yield Contrast(point=point, axis=axis, base=base, value=value), alike
+
+
+def _ratio(rows: list[tuple[Row, Row]], metric: str, unpaired: bool) -> Estimate | None:
+    """One ratio a block, averaged over the pairs of rows, from the blocks that hold them all."""
+    sides = [(base.by_block(metric), other.by_block(metric)) for base, other in rows]
+    if unpaired:
+        return unpaired_ratio(list(sides[0][1].values()), list(sides[0][0].values()))
+    blocks = set.intersection(
+        *({block for block, v in side.items() if v > 0} for pair in sides for side in pair)
+    )
+    return geometric_mean(
+        [plain_geometric_mean(b[block] / a[block] for a, b in sides) for block in sorted(blocks)]
+    )
+
+
+def _footnotes(base: Row, other: Row) -> list[str]:
+    notes = []
+    if unasked := unasked_differences(base.cell, other.cell):
+        notes.append(f"Also differs, though no axis asked for it: {'; '.join(unasked)}.")
+    for row in (base, other):
+        if remarks := [*(["degraded"] if row.status == "degraded" else []), *row.flags]:
+            notes.append(f"{row.cell.name} is {' and '.join(remarks)}.")
+        if row.cell.unverified:
+            notes.append(f"{row.cell.name} has unverified settings: {', '.join(row.cell.unverified)}.")
+    return notes
+
+
+def _reversals(found: list[Comparison], metrics: Sequence[str]) -> Iterator[Reversal]:
+    for metric in metrics:
+        having = [comparison for comparison in found if metric in comparison.ratios]
+        winning = [comparison for comparison in having if comparison.verdict(metric) == "better"]
+        losing = [comparison for comparison in having if comparison.verdict(metric) == "worse"]
+        for wins, loses in itertools.product(winning, losing):
+            differing = {axis for axis, _ in (wins.context or {}).items() ^ (loses.context or {}).items()}
+            if len(differing) == 1:
+                yield Reversal(metric=metric, by=differing.pop(), wins=wins, loses=loses)

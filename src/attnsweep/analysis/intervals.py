@@ -1,0 +1,56 @@
+"""Means and ratios with 95% intervals. The launch is the replicate, and the scale is logarithmic."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean, variance
+
+from scipy.special import stdtrit
+
+CONFIDENCE = 0.95
+USEFUL_LAUNCHES = 3
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    launches: int
+    low: float | None = None  # None with one launch, whose noise can't be known
+    high: float | None = None
+
+    @property
+    def differs_from_one(self) -> bool:
+        return self.low is not None and self.high is not None and not self.low <= 1 <= self.high
+
+
+def geometric_mean(values: Sequence[float]) -> Estimate | None:
+    """Of paired ratios, this is the ratio's estimate."""
+    if not values:
+        return None
+    if min(values) <= 0:  # such as a goodput of nothing, which has no logarithm
+        return Estimate(fmean(values), len(values))
+    logs = [math.log(value) for value in values]
+    spread = variance(logs) / len(logs) if len(logs) > 1 else None
+    return _estimate(fmean(logs), len(logs), spread, len(logs) - 1)
+
+
+def unpaired_ratio(values: Sequence[float], base: Sequence[float]) -> Estimate | None:
+    """With Welch's interval."""
+    if not values or not base or min(*values, *base) <= 0:
+        return None
+    sides = [[math.log(value) for value in side] for side in (values, base)]
+    difference, launches = fmean(sides[0]) - fmean(sides[1]), min(map(len, sides))
+    if launches < 2:
+        return _estimate(difference, launches, None, 0)
+    spreads = [variance(side) / len(side) for side in sides]
+    weight = sum(spread**2 / (len(side) - 1) for spread, side in zip(spreads, sides, strict=True))
+    return _estimate(
+        difference, launches, sum(spreads), sum(spreads) ** 2 / weight if weight else launches - 1
+    )
+
+
+def _estimate(log_value: float, launches: int, spread: float | None, freedom: float) -> Estimate:
+    if spread is None:
+        return Estimate(math.exp(log_value), launches)
+    half = min(float(stdtrit(freedom, (1 + CONFIDENCE) / 2)) * math.sqrt(spread), 50.0)
+    return Estimate(math.exp(log_value), launches, math.exp(log_value - half), math.exp(log_value + half))

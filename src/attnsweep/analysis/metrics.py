@@ -1,0 +1,126 @@
+"""The figures of one measurement, under the names that `vllm bench serve` gives them."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from attnsweep.client.records import RequestRecord
+
+Figures = dict[str, float | None]
+
+LATENCIES = ("ttft", "tpot", "itl", "e2el")
+LIMITED_LATENCIES = ("ttft", "tpot", "e2el")
+THROUGHPUTS = ("output_throughput", "request_throughput", "total_token_throughput", "request_goodput")
+HEADLINE = ("output_throughput", "median_ttft_ms", "median_tpot_ms", "median_itl_ms")
+PERCENTILES = (90.0, 95.0, 99.0)
+COMPARABLE = (
+    *THROUGHPUTS,
+    *(
+        f"{statistic}_{latency}_ms"
+        for latency in LATENCIES
+        for statistic in ("mean", "median", *(f"p{p:g}" for p in PERCENTILES))
+    ),
+)
+
+
+def higher_is_better(metric: str) -> bool:
+    return metric in THROUGHPUTS
+
+
+def metric_title(metric: str) -> str:
+    if latency := re.fullmatch(r"(.+)_(\w+)_ms", metric):
+        return f"{latency[1]} {latency[2].upper()}"
+    return metric.replace("_", " ")
+
+
+def metric_unit(metric: str) -> str:
+    if metric.endswith("_ms"):
+        return "ms"
+    return "requests/s" if metric.startswith("request") else "tokens/s"
+
+
+def tpot_ms(record: RequestRecord) -> float | None:
+    """None for a reply that came in one event: its tokens have no pace to measure."""
+    if record.ttft_ms is None or record.e2el_ms is None or not record.itl_us:
+        return None
+    return (record.e2el_ms - record.ttft_ms) / max(1, (record.output_tokens or 0) - 1)
+
+
+def itl_ms(records: Iterable[RequestRecord]) -> NDArray[np.float64]:
+    return np.frombuffer(b"".join(record.itl_us for record in records), np.uint32) / 1e3
+
+
+def figures(
+    records: Sequence[RequestRecord],
+    duration_s: float,
+    limits_ms: Mapping[str, float] | None = None,
+    percentiles: Sequence[float] = PERCENTILES,
+) -> Figures:
+    done = [record for record in records if record.error is None]
+    input_tokens = sum(record.input_tokens or 0 for record in done)
+    output_tokens = sum(record.output_tokens or 0 for record in done)
+    timed = [record for record in done if record.ttft_ms is not None]
+    gaps_ms = itl_ms(timed)
+
+    def per_second(count: float) -> float | None:
+        return count / duration_s if done and duration_s else None
+
+    result: Figures = {
+        "duration": duration_s,
+        "completed": len(done),
+        "failed": len(records) - len(done),
+        "total_input_tokens": input_tokens,
+        "total_output_tokens": output_tokens,
+        "request_throughput": per_second(len(done)),
+        "request_goodput": per_second(sum(_meets(r, limits_ms) for r in timed)) if limits_ms else None,
+        "output_throughput": per_second(output_tokens),
+        "total_token_throughput": per_second(input_tokens + output_tokens),
+        "tokens_per_event": (
+            sum(record.output_tokens or 0 for record in timed) / (len(gaps_ms) + len(timed))
+            if timed
+            else None
+        ),
+    }
+    samples = {
+        "ttft": np.array([record.ttft_ms for record in timed]),
+        "tpot": np.array([pace for pace in map(tpot_ms, timed) if pace is not None]),
+        "itl": gaps_ms,
+        "e2el": np.array([record.e2el_ms for record in timed]),
+        "queue": np.array([record.queue_ms for record in done]),
+        "send_lag": np.array([record.send_lag_ms for record in done]),
+    }
+    for name, values in samples.items():
+        result |= _spread(name, values, percentiles)
+    return result
+
+
+def peaks(records: Sequence[RequestRecord]) -> Figures:
+    """The most output tokens in one whole second, and the most requests open at one instant."""
+    timed = [r for r in records if r.error is None and r.ttft_ms is not None]
+    if not timed:
+        return {"max_output_tokens_per_s": None, "max_concurrent_requests": None}
+    sent_s = np.array([record.sent_s for record in timed])
+    ended_s = np.sort([record.ended_s for record in timed])
+    tokens = np.zeros(int(ended_s[-1]) + 2)
+    for record, start_s in zip(timed, sent_s - sent_s.min(), strict=True):
+        seconds = (start_s + np.cumsum([record.ttft_ms or 0.0, *itl_ms([record])]) / 1e3).astype(int)
+        np.add.at(tokens, seconds, (record.output_tokens or 0) / len(seconds))
+    still_open = np.arange(1, len(timed) + 1) - np.searchsorted(ended_s, np.sort(sent_s), side="right")
+    return {"max_output_tokens_per_s": float(tokens.max()), "max_concurrent_requests": int(still_open.max())}
+
+
+def _meets(record: RequestRecord, limits_ms: Mapping[str, float]) -> bool:
+    values = {"ttft": record.ttft_ms, "tpot": tpot_ms(record), "e2el": record.e2el_ms}
+    return all((values[name] or 0.0) <= limit for name, limit in limits_ms.items())
+
+
+def _spread(name: str, values: NDArray[np.float64], percentiles: Sequence[float]) -> Figures:
+    keys = [
+        f"{statistic}_{name}_ms" for statistic in ("mean", "std", "median", *map("p{:g}".format, percentiles))
+    ]
+    if not len(values):
+        return dict.fromkeys(keys)
+    found = [values.mean(), values.std(), *np.percentile(values, [50, *percentiles])]
+    return {key: float(value) for key, value in zip(keys, found, strict=True)}

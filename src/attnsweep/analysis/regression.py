@@ -1,0 +1,148 @@
+"""The gate's statistics: whether a metric got worse, did not, or is too noisy to tell.
+
+Values are logarithms, one a launch, signed so that more is worse.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean, median
+from typing import Literal
+
+from scipy.special import fdtrc, stdtrit
+
+Outcome = Literal["pass", "regression", "inconclusive"]
+
+ALPHA = 0.05
+MOST_LAUNCHES = 100
+_UNLIKE_NOISE_P = 0.01
+
+
+@dataclass(frozen=True, kw_only=True)
+class Series:
+    group: Hashable  # series in a group are expected to be about as noisy as each other
+    baseline: Sequence[float]
+    candidate: Sequence[float]
+    paired: bool
+    threshold: float  # a regression is at least this large
+    tolerance: float  # a pass rules out this much
+    drift: float = 0.0  # at most this much of a change that the whole group shares is the machine's
+
+    @property
+    def launches(self) -> int:
+        return min(len(self.baseline), len(self.candidate))
+
+    @property
+    def change(self) -> float:
+        return fmean(self.candidate) - fmean(self.baseline)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Judgement:
+    outcome: Outcome
+    change: float | None = None
+    margin: float | None = None  # half the width of the change's 95% interval
+    drift: float = 0.0  # the part of the change that was put down to the machine
+    launches_needed: int | None = None  # a side; MOST_LAUNCHES stands for that many or more
+    noise: "Noise | None" = None
+
+
+@dataclass(frozen=True)
+class Noise:
+    variance: float  # of one launch, or of one block's difference
+    freedom: float
+
+
+def judge(every: Sequence[Series]) -> list[Judgement]:
+    groups: defaultdict[Hashable, list[Series]] = defaultdict(list)
+    for series in every:
+        if series.launches >= 2:
+            groups[series.group].append(series)
+    pooled = {group: _pool([_own_noise(series) for series in members]) for group, members in groups.items()}
+    shared = {group: median(series.change for series in members) for group, members in groups.items()}
+    return [
+        _decide(
+            series,
+            _noise(series, pooled[series.group]),
+            ALPHA / len(every),
+            min(max(shared[series.group], 0), series.drift),
+        )
+        if series.launches >= 2
+        else Judgement(
+            outcome="inconclusive", change=series.change if series.launches else None, launches_needed=3
+        )
+        for series in every
+    ]
+
+
+def confirm(first: Judgement, fresh: Series, suspects: int) -> Judgement:
+    """Judge a suspect by fresh launches alone: the first ones were picked for looking bad."""
+    if fresh.launches < 2 or first.noise is None:
+        return first
+    own = _own_noise(fresh)
+    return _decide(fresh, _noise(fresh, _pool([first.noise, own])), ALPHA / suspects, 0.0)
+
+
+def _decide(series: Series, noise: Noise, alpha: float, drift: float) -> Judgement:
+    error = math.sqrt(noise.variance * _weight(series))
+    change, judged = series.change, series.change - drift
+    found = Judgement(
+        outcome="pass", change=change, margin=_t(noise.freedom, ALPHA / 2) * error, drift=drift, noise=noise
+    )
+    if judged > series.threshold and judged > _t(noise.freedom, alpha) * error:
+        return replace(found, outcome="regression")
+    if change + _t(noise.freedom, ALPHA) * error < series.tolerance:
+        return found
+    return replace(
+        found, outcome="inconclusive", launches_needed=_launches_needed(series, noise, alpha, drift)
+    )
+
+
+def _launches_needed(series: Series, noise: Noise, alpha: float, drift: float) -> int:
+    """The fewest at which this change, with this noise, would be decided one way or the other."""
+    for launches in range(series.launches + 1, MOST_LAUNCHES):
+        error = math.sqrt(noise.variance * (1 if series.paired else 2) / launches)
+        freedom = noise.freedom * (launches - 1) / (series.launches - 1)
+        regresses = series.change - drift > max(series.threshold, _t(freedom, alpha) * error)
+        if regresses or max(series.change, 0) + _t(freedom, ALPHA) * error < series.tolerance:
+            return launches
+    return MOST_LAUNCHES
+
+
+def _noise(series: Series, pooled: Noise) -> Noise:
+    """The larger of the cell's own noise and its group's. Three launches can look calm by luck."""
+    own = _own_noise(series)
+    if own.variance <= pooled.variance:
+        return pooled
+    others_freedom = pooled.freedom - own.freedom
+    others = (
+        (pooled.variance * pooled.freedom - own.variance * own.freedom) / others_freedom
+        if others_freedom
+        else 0
+    )
+    # A cell that is plainly noisier than the rest can't borrow their certainty.
+    unlike = others <= 0 or fdtrc(own.freedom, others_freedom, own.variance / others) < _UNLIKE_NOISE_P
+    return own if unlike else Noise(own.variance, pooled.freedom)
+
+
+def _own_noise(series: Series) -> Noise:
+    if series.paired:
+        sides = [[after - before for before, after in zip(series.baseline, series.candidate, strict=True)]]
+    else:
+        sides = [list(series.baseline), list(series.candidate)]
+    freedom = sum(len(side) - 1 for side in sides)
+    return Noise(sum((value - fmean(side)) ** 2 for side in sides for value in side) / freedom, freedom)
+
+
+def _pool(noises: list[Noise]) -> Noise:
+    freedom = sum(noise.freedom for noise in noises)
+    return Noise(sum(noise.variance * noise.freedom for noise in noises) / freedom, freedom)
+
+
+def _weight(series: Series) -> float:
+    return 1 / series.launches if series.paired else 1 / len(series.baseline) + 1 / len(series.candidate)
+
+
+def _t(freedom: float, alpha: float) -> float:
+    return float(stdtrit(freedom, 1 - alpha))
