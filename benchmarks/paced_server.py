@@ -1,0 +1,103 @@
+"""A loopback server that streams tokens on a fixed beat, and says when it really sent them.
+
+It is a bare protocol so that its own cost stays below any client's.
+"""
+
+import asyncio
+import json
+import socket
+import statistics
+import sys
+from time import perf_counter
+
+import uvloop
+
+FIRST_TOKEN_S = 0.05
+GAP_S = 0.01
+_HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
+
+
+def _event(choices: list[object], usage: dict[str, int] | None = None) -> bytes:
+    body = {"id": "cmpl-0123456789abcdef", "object": "text_completion", "created": 0, "model": "m"}
+    return b"data: %s\n\n" % json.dumps(body | {"choices": choices, "usage": usage}).encode()
+
+
+def _token(finish_reason: str | None) -> bytes:
+    return _event([{"index": 0, "text": " t1234", "logprobs": None, "finish_reason": finish_reason}])
+
+
+def _chunk(data: bytes) -> bytes:
+    return b"%x\r\n%s\r\n" % (len(data), data)
+
+
+_TOKEN = _chunk(_token(None))
+_served: list[tuple[float, float, float, int]] = []  # received, first token, last token, tokens
+
+
+class Connection(asyncio.Protocol):
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        assert hasattr(transport, "write")
+        self.transport, self.write, self.buffer = transport, transport.write, b""
+
+    def data_received(self, data: bytes) -> None:
+        self.received_at = perf_counter()
+        self.buffer += data
+        head, ended, body = self.buffer.partition(b"\r\n\r\n")
+        length = int(head.lower().partition(b"content-length:")[2].partition(b"\r")[0] or 0)
+        if not ended or len(body) < length:
+            return
+        self.buffer = b""
+        if head.startswith(b"POST /v1/completions"):
+            request = json.loads(body)
+            self.prompt_tokens, self.tokens, self.sent = (
+                len(request["prompt"].split()),
+                request["max_tokens"],
+                0,
+            )
+            self.write(_HEAD)
+            self._wait()
+        else:
+            status, page = (
+                (b"200 OK", _truth()) if head.startswith(b"GET /truth") else (b"404 Not Found", b"")
+            )
+            self.write(b"HTTP/1.1 %s\r\nContent-Length: %d\r\n\r\n%s" % (status, len(page), page))
+
+    def _wait(self) -> None:
+        due_at = self.received_at + FIRST_TOKEN_S + self.sent * GAP_S
+        asyncio.get_running_loop().call_later(due_at - perf_counter(), self._send)
+
+    def _send(self) -> None:
+        if self.transport.is_closing():
+            return
+        now = perf_counter()
+        if not self.sent:
+            self.first_at = now
+        self.sent += 1
+        if self.sent < self.tokens:
+            self.write(_TOKEN)
+            self._wait()
+            return
+        usage = {"prompt_tokens": self.prompt_tokens, "completion_tokens": self.tokens}
+        self.write(_chunk(_token("length") + _event([], usage) + b"data: [DONE]\n\n") + _chunk(b""))
+        _served.append((self.received_at, self.first_at, now, self.tokens))
+
+
+def _truth() -> bytes:
+    """What was served since the last time of asking."""
+    truth = {
+        "first_request_at": min(received for received, *_ in _served),
+        "tokens": sum(tokens for *_, tokens in _served),
+        "median_ttft_ms": statistics.median(first - received for received, first, *_ in _served) * 1e3,
+        "median_tpot_ms": statistics.median((last - first) / (n - 1) for _, first, last, n in _served) * 1e3,
+    }
+    _served.clear()
+    return json.dumps(truth).encode()
+
+
+async def _serve(listener: socket.socket) -> None:
+    server = await asyncio.get_running_loop().create_server(Connection, sock=listener, backlog=4096)
+    await server.serve_forever()
+
+
+if __name__ == "__main__":
+    uvloop.run(_serve(socket.socket(fileno=int(sys.argv[1]))))

@@ -1,0 +1,3 @@
+from attnsweep.cli import main
+
+main()

@@ -1,0 +1,121 @@
+"""Measuring a server that is already running."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from attnsweep.analysis import metrics
+from attnsweep.analysis.caveats import caveats, client_bound, failure_reasons
+from attnsweep.client.measure import Client, ClientOptions
+from attnsweep.client.records import Measurement
+from attnsweep.client.target import CallError, Target, bearer
+from attnsweep.engines.counters import Counters, count, fetch_metrics
+from attnsweep.engines.shapes import model_location
+from attnsweep.errors import MachineError, UserError, suggest
+from attnsweep.redact import Redactor
+from attnsweep.workloads.sample import sample_requests, warm_up_requests
+from attnsweep.workloads.spec import Load, Workload
+from attnsweep.workloads.tokenizer import Tokenizer
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoadResult:
+    model: str
+    tokenizer: str
+    figures: metrics.Figures
+    warnings: list[str]
+    client_bound: bool
+    counters: Counters
+    measurement: Measurement
+
+
+def measure(
+    base_url: str,
+    workload: Workload,
+    load: Load,
+    *,
+    model: str | None = None,
+    tokenizer: str | None = None,
+    seed: int = 0,
+    warmups: int = 0,
+    goodput_ms: Mapping[str, float] | None = None,
+    percentiles: Sequence[float] = metrics.PERCENTILES,
+    path: str | None = None,
+    headers: Mapping[str, str] | None = None,
+    verify_tls: bool = True,
+    options: ClientOptions | None = None,
+) -> LoadResult:
+    """Send `workload` to an OpenAI-compatible server at `load`, and return the figures.
+
+    `model` defaults to the first one that the server lists, and `tokenizer` to the model. The API
+    key is OPENAI_API_KEY. Failed requests are counted in the result; bad input raises UserError.
+    """
+    _check(base_url, seed, goodput_ms or {}, percentiles)
+    all_headers = bearer(os.environ.get("OPENAI_API_KEY")) | dict(headers or {})
+    target = Target(base_url=base_url.rstrip("/"), path=path, headers=all_headers, verify_tls=verify_tls)
+    model, source = (model, model) if model else _first_model(target)
+    counting = Tokenizer(model_location(tokenizer or source))
+    sample = sample_requests(workload, load, counting, seed=seed)
+    client = Client(target, model, counting, options or ClientOptions())
+    if warm_up := warm_up_requests(sample.requests, warmups, counting, seed=seed):
+        client.measure(workload, Load(concurrency=load.concurrency), warm_up)
+    with client.prepare(workload, load, sample.requests) as prepared:
+        before = fetch_metrics(target)
+        measurement = prepared.run()
+    counters = count(before, before and fetch_metrics(target), measurement)
+
+    redactor = Redactor(all_headers.items())
+    for record in measurement.records:
+        record.error = record.error and redactor.text(record.error)
+    figures = metrics.figures(measurement.records, measurement.duration_s, goodput_ms, percentiles)
+    warnings = [
+        *sample.notes,
+        *failure_reasons(measurement),
+        *caveats(measurement, workload, load, sample.requests),
+    ]
+    if counters.cache_hit_tokens:
+        warnings.append(
+            f"The server's prefix cache answered {counters.cache_hit_tokens:,} of "
+            f"{figures['total_input_tokens']:,} prompt tokens, which flatters TTFT and throughput. "
+            "If that was not meant, use another seed or turn the cache off."
+        )
+    return LoadResult(
+        model=model,
+        tokenizer=tokenizer or source,
+        figures=figures | metrics.peaks(measurement.records),
+        warnings=warnings,
+        client_bound=client_bound(measurement, load) is not None,
+        counters=counters,
+        measurement=measurement,
+    )
+
+
+def _check(base_url: str, seed: int, goodput_ms: Mapping[str, float], percentiles: Sequence[float]) -> None:
+    try:
+        url = urlsplit(base_url)
+        usable = url.scheme in ("http", "https") and url.hostname and url.port != 0 and not url.username
+    except ValueError:
+        usable = False
+    if not usable:
+        raise UserError(f"'{Redactor().text(base_url)}' is not a server address like http://127.0.0.1:8000.")
+    if not 0 <= seed < 2**32:
+        raise UserError(f"the seed must be from 0 to {2**32 - 1}; got {seed}.")
+    for name in goodput_ms:
+        if name not in metrics.LIMITED_LATENCIES:
+            raise UserError(
+                f"goodput has no limit named '{name}'. {suggest(name, metrics.LIMITED_LATENCIES)}"
+            )
+    if not all(0 <= percentile <= 100 for percentile in percentiles):
+        raise UserError(f"percentiles must be from 0 to 100; got {list(percentiles)}.")
+
+
+def _first_model(target: Target) -> tuple[str, str]:
+    """Its name in requests, and where the server loaded it from."""
+    try:
+        listed = target.call_json("/v1/models")["data"][0]
+        return listed["id"], listed.get("root") or listed["id"]
+    except (CallError, LookupError, TypeError) as error:
+        raise MachineError(
+            f"{target.base_url}/v1/models lists no model ({error}). Is the server up? If so, name the model."
+        ) from error

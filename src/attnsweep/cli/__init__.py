@@ -1,0 +1,46 @@
+"""The command line: argument parsing, and turning errors into messages and exit codes."""
+
+import os
+import signal
+import sys
+from types import FrameType
+
+from attnsweep.errors import ExitCode, UserError
+
+
+class _Terminated(BaseException):
+    """Unwinds the stack as Ctrl-C does, so that servers are stopped on the way out."""
+
+
+def main() -> None:
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:  # nohup
+            signal.signal(number, _terminate)
+    try:
+        sys.exit(_dispatch(sys.argv[1:]))
+    except UserError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(error.exit_code)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    except _Terminated as stop:
+        sys.exit(128 + stop.args[0])
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(128 + signal.SIGPIPE)
+
+
+def _dispatch(arguments: list[str]) -> int:
+    # `load` takes the flags of `vllm bench serve`, some of which only argparse can read.
+    if arguments[:1] == ["load"]:
+        from attnsweep.cli.load import load
+
+        return load(arguments[1:])
+    from attnsweep.cli.commands import app
+
+    app(arguments, prog_name="attnsweep")
+    return ExitCode.FINE
+
+
+def _terminate(number: int, _frame: FrameType | None) -> None:
+    raise _Terminated(number)

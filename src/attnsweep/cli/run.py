@@ -1,0 +1,46 @@
+"""`attnsweep run`: what it prints, and how it ends."""
+
+from collections.abc import Sequence
+
+from attnsweep.errors import ExitCode
+from attnsweep.suite.model import Cell
+from attnsweep.suite.runner import Runner
+from attnsweep.sweep.progress import Display
+from attnsweep.sweep.run import Job, dry_run, start_servers, sweep
+
+_FAILING = ("failed", "incorrect", "mismatch")
+
+
+def print_commands(runner: Runner, cells: Sequence[Cell]) -> None:
+    print("\n".join(dry_run(runner, cells, Display().say)))
+
+
+def run_and_report(job: Job) -> ExitCode:
+    from attnsweep.report.terminal import show
+    from attnsweep.sources import open_results
+    from attnsweep.sweep.confirm import confirmation_job
+
+    display = Display()
+    if job.runner.suite.description:
+        display.say(job.runner.suite.description)
+    try:
+        with start_servers(job.runner.suite, display) as servers:
+            unmade = sweep(job, servers, display)
+            if not unmade and (confirmation := confirmation_job(job)):
+                display.say("The gate suspects a regression. Launching those cells afresh to confirm it.")
+                unmade = sweep(confirmation, servers, display)
+    except KeyboardInterrupt:
+        display.say(f"Stopped. The finished launches are in {job.out}; the same command resumes.")
+        raise
+    results = open_results(job.out)
+    if results.rows:
+        from attnsweep.report.build import write_report
+
+        show(write_report(results, job.out))
+        print(f"\nReport: {job.out / 'index.html'}")
+    if unmade:
+        display.say(f"The budget ended with {unmade} launches still to make. The same command resumes.")
+    chosen = {cell.name for cell in job.cells}
+    if any(row.status in _FAILING and row.cell.name in chosen for row in results.rows):
+        return ExitCode.FAILED
+    return ExitCode.FINE if results.rows else ExitCode.INCONCLUSIVE

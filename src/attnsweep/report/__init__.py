@@ -1,0 +1,1 @@
+"""Tables, plots and pages. They show verdicts, and never decide them."""
