@@ -1,9 +1,11 @@
 """What the sweep needs from an engine."""
 
 import json
+import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar
 
 from attnsweep.client.target import Target
@@ -11,6 +13,7 @@ from attnsweep.engines.evidence import Effective, Log
 from attnsweep.engines.logprobs import echoed_loss
 from attnsweep.engines.shapes import model_location
 from attnsweep.errors import UserError
+from attnsweep.redact import HIDDEN, is_secret_name
 from attnsweep.suite.model import Setup
 from attnsweep.suite.nodes import plain_name
 from attnsweep.workloads.spec import TokenIds
@@ -46,6 +49,36 @@ class Command:
     argv: list[str]
     env: dict[str, str]
 
+    def shell_line(self) -> str:
+        variables = [
+            f"{name}={HIDDEN if is_secret_name(name) else shlex.quote(value)}"
+            for name, value in self.env.items()
+        ]
+        return " ".join([*variables, shlex.join(self.argv)])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pace:
+    """A guess at a server's speed. It serves only to say how long a sweep will take."""
+
+    basis: str = "a server that starts in 10 s and gives a token every 20 ms"
+    start_s: float = 10.0
+    first_start_s: float = 10.0
+    step_s: float = 0.02
+    step_s_per_stream: float = 0.0
+    step_s_per_cached_token: float = 0.0
+    prefill_s_per_token: float = 0.0
+
+
+@dataclass(frozen=True)
+class Filler:
+    """A start that only compiles, and shares the card with others like it."""
+
+    setup: Setup
+    memory_bytes: int
+    cache: Path  # where the engine keeps what it compiled
+    done: str  # a pattern for the log line after which nothing more is compiled
+
 
 class Engine(ABC):
     """The defaults describe a server about which nothing is known but the OpenAI API."""
@@ -71,6 +104,10 @@ class Engine(ABC):
     @abstractmethod
     def command(self, setup: Setup, needs: Needs, port: int) -> Command: ...
 
+    def plain_command(self, setup: Setup, launched: Command) -> str:
+        """A launch's command as a user would run it to serve, without what only a sweep needs."""
+        return Command(launched.argv, setup.env).shell_line()
+
     def placeholders(self, setup: Setup) -> list[str]:
         return []
 
@@ -93,6 +130,16 @@ class Engine(ABC):
     def prefill_chunk(self, setup: Setup) -> int:
         """The prompt length past which prefill is split, or 0 if that is unknown."""
         return 0
+
+    def gpus(self, setup: Setup) -> int | None:
+        """The cards that the server takes, or None if it runs with or without one."""
+        return None
+
+    def pace(self, setup: Setup, forked: bool) -> Pace:
+        return Pace()
+
+    def filler(self, setup: Setup) -> Filler | None:
+        return None
 
     def dummy_weights(self, setup: Setup) -> bool:
         return False

@@ -12,7 +12,7 @@ _MOST_LISTED = 12
 
 
 def changes(old: Suite, new: Suite) -> list[str]:
-    """More launches, other timeouts and other gate rules change no measurement, so they don't count."""
+    """Launches, timeouts, the price and the gate's rules change no measurement, so they don't count."""
     found = list(differences(_overall(old), _overall(new)))
     if old.axes == new.axes:
         for before, after in zip(old.cells, new.cells, strict=True):
@@ -36,6 +36,7 @@ def point_settings(point: Point) -> dict[str, Any]:
         "file content": point.data_digest,
         "warmups": point.warmups,
         "goodput": point.goodput_ms,
+        "limits": point.limits_ms,
     }
 
 

@@ -15,6 +15,7 @@ from attnsweep.errors import UserError
 from attnsweep.redact import Redactor
 from attnsweep.store.changes import changes
 from attnsweep.store.files import PARTIAL, unwritable, write_file, write_folder
+from attnsweep.store.kernels import KERNELS_FILE
 from attnsweep.store.records import FORMAT, Launch, Manifest
 from attnsweep.store.requests import Requests, read_requests, to_parquet
 from attnsweep.suite.model import Cell
@@ -103,7 +104,8 @@ def write_run(
     path: Path, manifest: Manifest, document: dict[str, Any], redactor: Redactor
 ) -> Iterator[RunWriter]:
     """Start a run folder, or resume one that was started with the same settings."""
-    if path.exists() and not is_run(path) and (path.is_file() or any(path.glob("[!.]*"))):
+    ours = is_run(path) or (path / KERNELS_FILE).is_file()
+    if not ours and (path.is_file() or any(path.glob("[!.]*"))):
         raise UserError(f"{path} is neither empty nor a run folder. Choose another --out.")
     with _locked(path):
         encoded = _encode(manifest, redactor)

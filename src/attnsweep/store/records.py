@@ -39,12 +39,21 @@ class Machine(Struct, frozen=True, kw_only=True):
 class GpuUse(Struct, frozen=True, kw_only=True):
     """What NVML saw during one window. None where the card doesn't say."""
 
+    cards: int = 1
     peak_memory_mib: int | None = None
     energy_j: float | None = None
     mean_power_w: float | None = None
     lowest_clock_mhz: int | None = None
     throttled: dict[str, float] = {}  # the share of the window, by reason
     foreign_processes: int = 0
+
+
+class Trial(Struct, frozen=True, kw_only=True):
+    """One rate that a capacity search tried."""
+
+    rate: float
+    requests: int
+    missed: list[str]  # why the server did not hold it; empty if it did
 
 
 class Window(Struct, frozen=True, kw_only=True):
@@ -59,6 +68,7 @@ class Window(Struct, frozen=True, kw_only=True):
     compilations: list[str] = []
     discarded: list[str] = []  # why a first attempt was measured again
     spoiled: list[str] = []  # what is still wrong with this one
+    trials: list[Trial] = []  # of a search; the window is then the best one held, or else the last
     notes: list[str] = []
 
 

@@ -40,6 +40,8 @@ _SUMMARY_COLUMNS = (
     "gpu",
     "failed",
     "notes",
+    "input_len",
+    "output_len",
 )
 
 
@@ -61,11 +63,7 @@ def expand(matrix: Node, base: Setup, engine: Engine) -> tuple[dict[str, list[st
         axis, values = _axis(key, node, base, engine)
         if axis in axes:
             raise UserError(f"{node.place}: duplicate key '{key}'.")
-        if is_secret_name(axis.removeprefix("env.")) or axis in (
-            *_SUMMARY_COLUMNS,
-            "input_len",
-            "output_len",
-        ):
+        if is_secret_name(axis.removeprefix("env.")) or axis in _SUMMARY_COLUMNS:
             raise node.error("this can't be an axis: its name is a secret's, or that of a column of results.")
         labels = [value.label for value in values]
         if twice := [label for label in labels if labels.count(label) > 1]:

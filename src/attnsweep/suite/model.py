@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from attnsweep.analysis.metrics import HEADLINE
+from attnsweep.analysis.metrics import CAPACITY, HEADLINE
 from attnsweep.workloads.spec import Load, Workload
 
 
@@ -51,6 +51,9 @@ class Point(Struct, frozen=True, kw_only=True):
     warmups: int = 0
     goodput_ms: dict[str, float] = {}
     data_digest: str | None = None  # of the dataset's file
+    limits_ms: dict[
+        str, float
+    ] = {}  # by metric; the sweep then searches for the highest rate that meets them
 
 
 class Checks(Struct, frozen=True, kw_only=True):
@@ -81,6 +84,16 @@ class GateRules(Struct, frozen=True, kw_only=True):
     confirm: bool = True
 
 
+class Precision(Struct, frozen=True, kw_only=True):
+    """When `launches: auto` stops adding blocks."""
+
+    width: float = 0.02  # the most that an interval may reach to either side of its estimate
+    metrics: list[str] = msgspec.field(
+        default_factory=lambda: ["output_throughput", "median_tpot_ms", CAPACITY]
+    )
+    most: int = 12
+
+
 class Timeouts(Struct, frozen=True, kw_only=True):
     start_s: float = 900.0
     stall_s: float = 120.0
@@ -97,7 +110,9 @@ class Suite(Struct, frozen=True, kw_only=True):
     cells: list[Cell]
     references: list[Cell] = []  # launched only to check the others against
     points: list[Point]
-    launches: int = 3
+    launches: int = 3  # with `precision`, the fewest
+    precision: Precision | None = None
+    gpu_price: float | None = None  # for an hour of one card
     seed: int = 0
     fork: bool = True
     timeouts: Timeouts = Timeouts()

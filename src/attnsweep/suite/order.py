@@ -19,8 +19,10 @@ class Done(NamedTuple):
     unsupported: bool
 
 
-def launch_order(suite: Suite, cells: Sequence[Cell], done: Sequence[Done], machine: str) -> list[Turn]:
-    """A block that another machine left unfinished is not continued: a new one takes its place."""
+def launch_order(
+    suite: Suite, cells: Sequence[Cell], done: Sequence[Done], machine: str, count: int
+) -> list[Turn]:
+    """What `count` blocks lack. One that another machine left unfinished gives way to a new one."""
     refused = {launch.cell for launch in done if launch.unsupported}
     wanted = {cell.name for cell in cells} - refused
     blocks: dict[int, list[Done]] = {}
@@ -33,11 +35,11 @@ def launch_order(suite: Suite, cells: Sequence[Cell], done: Sequence[Done], mach
         if not lacks or all(launch.machine == machine for launch in launches):
             missing[block] = lacks
     first_new = max(blocks, default=-1) + 1
-    missing |= dict.fromkeys(range(first_new, first_new + suite.launches - len(missing)), wanted)
+    missing |= dict.fromkeys(range(first_new, first_new + count - len(missing)), wanted)
     return [
         Turn(cell, block)
-        for block, lacks in list(missing.items())[: suite.launches]
-        for cell in _shuffled(suite, block)
+        for block, lacks in list(missing.items())[:count]
+        for cell in block_order(suite, block)
         if cell.name in lacks
     ]
 
@@ -49,5 +51,5 @@ def missing_references(suite: Suite, cells: Sequence[Cell], done: Sequence[Done]
     return [Turn(cell, None) for cell in (*suite.cells, *suite.references) if cell.name in needed]
 
 
-def _shuffled(suite: Suite, block: int) -> list[Cell]:
+def block_order(suite: Suite, block: int) -> list[Cell]:
     return random.Random(f"{suite.seed}/{block}").sample(suite.cells, len(suite.cells))

@@ -3,11 +3,11 @@
 import hashlib
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
-from attnsweep.analysis.metrics import LIMITED_LATENCIES
+from attnsweep.analysis.metrics import LATENCY_METRICS, LIMITED_LATENCIES
 from attnsweep.suite.model import Point
 from attnsweep.suite.nodes import Node, plain_name
 from attnsweep.workloads.spec import (
@@ -24,6 +24,7 @@ from attnsweep.workloads.spec import (
 _WAVES, _FEWEST_REQUESTS, _WARMUPS_WITHOUT_CAP = 3, 8, 8
 _TEXT_FILES = ("sharegpt", "prompts")
 _LOAD_KEYS = ("concurrency", "rate", "arrivals", "burstiness", "requests", "duration", "warmups", "goodput")
+_TRIAL_S = 20.0
 
 
 def _lengths(node: Node) -> Lengths:
@@ -65,28 +66,49 @@ def read_points(workloads: Node, beside: Callable[[str], str]) -> list[Point]:
 
 
 def _points(name: str, node: Node, beside: Callable[[str], str]) -> list[Point]:
-    fields = node.fields(("dataset", *_WORKLOAD_KEYS, *_LOAD_KEYS))
+    fields = node.fields(("dataset", *_WORKLOAD_KEYS, *_LOAD_KEYS, "limits"))
     workload = _workload(node, fields, beside)
     digest = _digest(fields["path"], workload.path) if workload.path else None
-    limits = fields["goodput"].fields([f"{m}_ms" for m in LIMITED_LATENCIES]) if "goodput" in fields else {}
+    goodput = _limits(fields.get("goodput"), [f"{latency}_ms" for latency in LIMITED_LATENCIES])
+    limits = _limits(fields.get("limits"), LATENCY_METRICS)
     points = []
-    for load in _loads(node, fields, workload):
+    for load in [_trial_load(fields)] if limits else _loads(node, fields, workload):
         usual_warmups = min(load.concurrency or _WARMUPS_WITHOUT_CAP, load.requests or MOST_REQUESTS)
         pace = ["replay"] if load.replay else [f"{load.rate:g}rps"] if load.rate else []
+        cap = [f"c{load.concurrency}"] if load.concurrency else []
         points.append(
             Point(
-                name="/".join([name, *pace, *([f"c{load.concurrency}"] if load.concurrency else [])]),
+                name="/".join([name, *(["capacity"] if limits else pace + cap)]),
                 workload_name=name,
                 workload=workload,
                 load=load,
                 warmups=fields["warmups"].integer(0, MOST_REQUESTS) if "warmups" in fields else usual_warmups,
-                goodput_ms={key.removesuffix("_ms"): limit.number() for key, limit in limits.items()},
+                # With limits, goodput counts the requests that meet each of them on their own.
+                goodput_ms={
+                    latency: limit
+                    for metric, limit in sorted((goodput or limits).items(), key=lambda item: item[1])
+                    if (latency := metric.split("_")[-2]) in LIMITED_LATENCIES
+                },
                 data_digest=digest,
+                limits_ms=limits,
             )
         )
     if len({point.name for point in points}) < len(points):
         raise node.error("a concurrency or a rate is listed twice.")
     return points
+
+
+def _limits(node: Node | None, known: Sequence[str]) -> dict[str, float]:
+    return {key: limit.number() for key, limit in node.fields(known).items()} if node else {}
+
+
+def _trial_load(fields: dict[str, Node]) -> Load:
+    """What each trial of a capacity search shares."""
+    for key in ("concurrency", "rate", "requests"):
+        if key in fields:
+            raise fields[key].error("with `limits` the sweep finds the load. `duration` sets each trial's.")
+    duration_s = fields["duration"].seconds() if "duration" in fields else _TRIAL_S
+    return Load(burstiness=_burstiness(fields), duration_s=duration_s)
 
 
 def _workload(node: Node, fields: dict[str, Node], beside: Callable[[str], str]) -> Workload:
@@ -113,7 +135,7 @@ def _loads(node: Node, fields: dict[str, Node], workload: Workload) -> list[Load
     rates = [item.number() for item in fields["rate"].items()] if "rate" in fields else []
     replay = workload.dataset in TRACES and not rates
     if not (caps or rates or replay):
-        raise node.error("give a concurrency or a rate.")
+        raise node.error("give a concurrency, a rate, or latency `limits`.")
     rate_choices: list[float | None] = [*rates] if rates else [None]
     cap_choices: list[int | None] = [*caps] if caps else [None]
     paces = list(itertools.product(rate_choices, cap_choices))
@@ -151,7 +173,7 @@ def _loads(node: Node, fields: dict[str, Node], workload: Workload) -> list[Load
 
 def _burstiness(fields: dict[str, Node]) -> float | None:
     for key in ("arrivals", "burstiness"):
-        if key in fields and "rate" not in fields:
+        if key in fields and fields.keys().isdisjoint(("rate", "limits")):
             raise fields[key].error("it has no effect without a rate.")
     shape = fields["burstiness"].number() if "burstiness" in fields else None
     if "arrivals" not in fields:

@@ -1,5 +1,6 @@
-"""The `checks` and `gate` sections of a runner file."""
+"""The `checks`, `precision` and `gate` sections of a runner file."""
 
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -9,10 +10,11 @@ from attnsweep.analysis.metrics import COMPARABLE
 from attnsweep.engines.base import Engine
 from attnsweep.errors import suggest
 from attnsweep.suite.matrix import label_of
-from attnsweep.suite.model import Cell, Checks, GateRules, Setup
+from attnsweep.suite.model import Cell, Checks, GateRules, Precision, Setup
 from attnsweep.suite.nodes import Node
 
 GATE_KEYS = ("metrics", "threshold", "thresholds", "tolerance", "drift", "limits", "axis", "confirm")
+_USUAL_LAUNCHES, _FEWEST_AUTO_LAUNCHES, _MOST_LAUNCHES = 3, 3, 1000
 
 
 def read_checks(node: Node | None) -> tuple[Checks, dict[str, Node]]:
@@ -65,6 +67,26 @@ def with_references(
     return [replace(cell, reference=names[cell.setup.model]) for cell in cells], extras
 
 
+def read_launches(launches: Node | None, precision: Node | None) -> tuple[int, Precision | None]:
+    """The number of launches, or with `auto` the fewest and when to stop."""
+    if launches is None or launches.text().lower() != "auto":
+        if precision:
+            raise precision.error("it has no effect without `launches: auto`.")
+        return launches.integer(most=_MOST_LAUNCHES) if launches else _USUAL_LAUNCHES, None
+    fields = {"width": precision} if precision and isinstance(precision.value, str) else {}
+    fields = fields or (precision.fields(("width", "metrics", "most")) if precision else {})
+    readers: dict[str, Callable[[Node], Any]] = {
+        "width": Node.share,
+        "metrics": _metrics,
+        "most": lambda node: node.integer(_FEWEST_AUTO_LAUNCHES, _MOST_LAUNCHES),
+    }
+    return _FEWEST_AUTO_LAUNCHES, Precision(**{key: readers[key](node) for key, node in fields.items()})
+
+
+def _metrics(node: Node) -> list[str]:
+    return list(dict.fromkeys(item.choice(COMPARABLE) for item in node.items()))
+
+
 def read_gate(node: Node | None, base: GateRules) -> GateRules:
     """`base` with what the runner file, or the command line, says."""
     fields = node.fields(GATE_KEYS) if node else {}
@@ -72,9 +94,7 @@ def read_gate(node: Node | None, base: GateRules) -> GateRules:
         key: fields[key].share() for key in ("threshold", "tolerance", "drift") if key in fields
     }
     if "metrics" in fields:
-        changes["metrics"] = list(
-            dict.fromkeys(item.choice(COMPARABLE) for item in fields["metrics"].items())
-        )
+        changes["metrics"] = _metrics(fields["metrics"])
     if "threshold" in fields:
         changes["thresholds"] = {}
     for key, read in (("thresholds", Node.share), ("limits", Node.number)):

@@ -13,12 +13,12 @@ from attnsweep.suite.matrix import SETUP_KEYS, expand, label_of, read_setup
 from attnsweep.suite.model import Cell, GateRules, Setup, Suite, Timeouts
 from attnsweep.suite.nodes import Node, plain_name
 from attnsweep.suite.points import read_points
-from attnsweep.suite.rules import read_checks, read_gate, with_references
+from attnsweep.suite.rules import read_checks, read_gate, read_launches, with_references
 from attnsweep.suite.yamlfile import read_yaml, with_setting
 
 _KEYS = (
     *("name", "description", "engine", *SETUP_KEYS, "tokenizer", "context", "matrix", "workloads"),
-    *("launches", "seed", "fork", "timeouts", "checks", "gate"),
+    *("launches", "precision", "gpu_price", "seed", "fork", "timeouts", "checks", "gate"),
 )
 _PACKAGE = Path(__file__).parents[1]
 
@@ -102,6 +102,7 @@ def _suite(root: Node, path: Path) -> Suite:
         raise fields["gate"].error(
             "its axis must be an axis of the matrix with two values: baseline, candidate."
         )
+    launches, precision = read_launches(fields.get("launches"), fields.get("precision"))
     return Suite(
         name=fields["name"].text() if "name" in fields else path.stem,
         description=fields["description"].text() if "description" in fields else "",
@@ -113,7 +114,9 @@ def _suite(root: Node, path: Path) -> Suite:
         cells=[_located(cell, beside) for cell in cells],
         references=[_located(cell, beside) for cell in references],
         points=read_points(fields["workloads"], beside),
-        launches=fields["launches"].integer(most=1000) if "launches" in fields else 3,
+        launches=launches,
+        precision=precision,
+        gpu_price=fields["gpu_price"].number() if "gpu_price" in fields else None,
         seed=fields["seed"].integer(least=0) if "seed" in fields else 0,
         fork=fields["fork"].switch() if "fork" in fields else True,
         timeouts=Timeouts(**{f"{key}_s": node.seconds() for key, node in timeouts.items()}),

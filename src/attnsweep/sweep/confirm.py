@@ -5,7 +5,7 @@ from dataclasses import replace
 from attnsweep.gating import Side, gate_folders
 from attnsweep.store.folder import CONFIRMATION
 from attnsweep.suite.model import cell_name
-from attnsweep.sweep.run import Job
+from attnsweep.sweep.job import Job
 
 
 def confirmation_job(job: Job) -> Job | None:

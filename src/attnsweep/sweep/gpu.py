@@ -61,6 +61,11 @@ class Cards:
         self.driver: str | None = _ask(pynvml.nvmlSystemGetDriverVersion) if visible else None
         self._visible = visible
 
+    def free_bytes(self) -> int:
+        """On the card that a one-card server takes."""
+        memory = _ask(pynvml.nvmlDeviceGetMemoryInfo, self._visible[0]) if self._visible else None
+        return int(memory.free) if memory else 0
+
     def idle(self) -> Idle:
         return Idle([_used_bytes(card) for card in self._every], [_pids(card) for card in self._every])
 
@@ -137,6 +142,7 @@ class Claim:
             for reason, mask in _THROTTLE_BITS.items()
         }
         watch.use = GpuUse(
+            cards=len(self.cards),
             peak_memory_mib=max(watch.memory_bytes) // _MIB or None,
             energy_j=energy_j,
             mean_power_w=energy_j and energy_j / span_s,

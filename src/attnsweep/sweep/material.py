@@ -9,13 +9,14 @@ from attnsweep.errors import UserError
 from attnsweep.suite.model import Cell, Point, Suite
 from attnsweep.suite.runner import Runner
 from attnsweep.workloads.sample import sample_requests, warm_up_requests
-from attnsweep.workloads.spec import Request, Sample
+from attnsweep.workloads.spec import SYNTHETIC, Load, Request, Sample
 from attnsweep.workloads.tokenizer import Tokenizer
 
 PAST_THE_CHUNK = 64  # how far the long probe reaches into a second chunk of prefill
 PROBE_PROMPT_LEN = 128
 _CHAT_TEMPLATE_LEN = 128
 _CONTEXT_STEP = 256
+_POOL_REQUESTS, _POOL_TOKENS = 4096, 8_000_000
 
 
 @dataclass(frozen=True)
@@ -27,9 +28,10 @@ class Prompts:
     as_text: bool
     samples: dict[str, Sample]
 
-    def timed(self, point: Point, *, fresh: bool = False) -> list[Request]:
-        """`fresh` gives other prompts of the same lengths, for a server that may have cached the first."""
-        return (self.draw(point, attempt=1) if fresh else self.samples[point.name]).requests
+    def timed(self, point: Point, fresh: bool = False) -> list[Request]:
+        """`fresh` gives other prompts of the same lengths, where prompts are made up."""
+        redraw = fresh and point.workload.dataset in SYNTHETIC
+        return (self.draw(point, attempt=1) if redraw else self.samples[point.name]).requests
 
     def warm_up(self, point: Point) -> list[Request]:
         as_text = self.as_text or point.workload.endpoint == "chat"
@@ -37,9 +39,12 @@ class Prompts:
         return warm_up_requests(self.timed(point), point.warmups, self.tokenizer, as_text=as_text, seed=seed)
 
     def draw(self, point: Point, attempt: int = 0) -> Sample:
-        salt = 2 * self.suite.points.index(point) + attempt
+        salt, load = 2 * self.suite.points.index(point) + attempt, point.load
+        if point.limits_ms:  # a pool for the trials to take from
+            longest = point.workload.input_len[1] if point.workload.input_len else 1
+            load = Load(requests=max(1, min(_POOL_REQUESTS, _POOL_TOKENS // longest)))
         return sample_requests(
-            point.workload, point.load, self.tokenizer, as_text=self.as_text, seed=self.suite.seed, salt=salt
+            point.workload, load, self.tokenizer, as_text=self.as_text, seed=self.suite.seed, salt=salt
         )
 
 

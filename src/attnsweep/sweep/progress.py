@@ -17,7 +17,7 @@ class Display:
         self._launch = self._left = ""
 
     @contextlib.contextmanager
-    def running(self, total: int) -> Iterator[None]:
+    def running(self) -> Iterator[None]:
         if os.environ.get("CI") or not sys.stderr.isatty():
             yield
             return
@@ -32,7 +32,7 @@ class Display:
             expand=True,
             refresh_per_second=1,
         )
-        self._task = self._bar.add_task("", total=total, left="")
+        self._task = self._bar.add_task("", total=None, left="")
         try:
             with self._bar:
                 yield
@@ -50,11 +50,13 @@ class Display:
 
     def phase(self, phase: str) -> None:
         if self._bar:
-            self._bar.update(self._task, description=f"{phase}: {self._launch}", refresh=True)
+            self._bar.update(self._task, description=f"{phase}: {self._launch}".strip(": "), refresh=True)
         elif phase == "starting":
             self.say(f"{self._launch}: {phase}" + (f" ({self._left})" if self._left else ""))
         elif phase.startswith(("measuring", "checking")):
             self.say(f"{self._launch}: {phase}")
+        elif phase.startswith("compiling"):
+            self.say(phase.capitalize())
 
     def end(self, outcome: str) -> None:
         self.say(f"{self._launch}: {outcome}")
@@ -62,10 +64,6 @@ class Display:
 
 def clock(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
-    return (
-        f"{minutes // 60} h {minutes % 60} min"
-        if minutes >= 60
-        else f"{minutes} min {rest} s"
-        if minutes
-        else f"{rest} s"
-    )
+    if minutes >= 60:
+        return f"{minutes // 60} h {minutes % 60} min"
+    return f"{minutes} min {rest} s" if minutes else f"{rest} s"

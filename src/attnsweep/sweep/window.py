@@ -1,6 +1,7 @@
 """Timing one point on a running server, and noticing what spoils it."""
 
 import contextlib
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -34,15 +35,16 @@ class Bench:
     claim: Claim | None
     cache_is_off: bool
 
-    def measure(self, point: Point) -> tuple[Window, Measurement]:
-        """A spoiled window is measured once more, and stays flagged if that is spoiled too."""
+    def measure(self, point: Point, requests: Callable[[bool], list[Request]]) -> tuple[Window, Measurement]:
+        """A spoiled window is measured once more, and stays flagged if that is spoiled too.
+
+        `requests` is told whether it must give prompts that the server has not seen.
+        """
         self._empty_cache()
-        window, measurement = self._measure_once(point, self.prompts.timed(point))
+        window, measurement = self._measure_once(point, requests(False))
         if not window.spoiled or measurement.gave_up or self.server.exit_code() is not None:
             return window, measurement
-        again, measurement = self._measure_once(
-            point, self.prompts.timed(point, fresh=not self._empty_cache())
-        )
+        again, measurement = self._measure_once(point, requests(not self._empty_cache()))
         return replace(again, discarded=window.spoiled), measurement
 
     def _empty_cache(self) -> bool:

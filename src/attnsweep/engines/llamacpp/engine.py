@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from attnsweep import hub
 from attnsweep.client.target import CallError, Target
-from attnsweep.engines.base import HOST, Axis, Command, Engine, Needs, Say, flag_words, refuse_flags
+from attnsweep.engines.base import HOST, Axis, Command, Engine, Needs, Pace, Say, flag_words, refuse_flags
 from attnsweep.engines.evidence import Effective, Evidence, Log
 from attnsweep.engines.llamacpp import install, metadata
 from attnsweep.engines.llamacpp import log as llamacpp_log
@@ -99,6 +99,15 @@ class LlamaCpp(Engine):
 
     def prefill_chunk(self, setup: Setup) -> int:
         return given if isinstance(given := setup.args.get("--ubatch-size"), int) else 512
+
+    def pace(self, setup: Setup, forked: bool) -> Pace:
+        return Pace(
+            basis="a model of 135 million parameters on one core",
+            start_s=2.0,
+            first_start_s=20.0,  # with its output checks
+            step_s_per_stream=0.01,
+            prefill_s_per_token=0.005,
+        )
 
     def asked(self, setup: Setup, needs: Needs) -> dict[str, str]:
         flags = self._flags(setup, needs)

@@ -1,6 +1,5 @@
 """A cell as a `vllm serve` command line."""
 
-import json
 import os
 import shutil
 import sys
@@ -12,10 +11,23 @@ from msgspec.structs import replace
 
 from attnsweep import hub
 from attnsweep.client.target import CallError, Target
-from attnsweep.engines.base import HOST, Axis, Command, Engine, Needs, Say, flag_words, refuse_flags
+from attnsweep.engines.base import (
+    HOST,
+    Axis,
+    Command,
+    Engine,
+    Filler,
+    Needs,
+    Pace,
+    Say,
+    flag_words,
+    refuse_flags,
+)
 from attnsweep.engines.evidence import Effective, Evidence, Log
 from attnsweep.engines.shapes import is_shape, model_location, shape_config
+from attnsweep.engines.vllm import costs
 from attnsweep.engines.vllm import log as vllm_log
+from attnsweep.engines.vllm.spelling import folded
 from attnsweep.errors import UserError
 from attnsweep.suite.model import Setup, Speculation
 from attnsweep.workloads.tokenizer import Tokenizer
@@ -24,12 +36,6 @@ _BACKENDS = {"flash_attn": "FLASH_ATTN", "flashinfer": "FLASHINFER", "triton": "
 _DTYPES = {"bf16": "bfloat16", "f16": "float16"}
 _DTYPE_ALIASES = {"bfloat16": "bf16", "float16": "f16", "fp16": "f16"}
 _DUMMY_ACCEPTANCE_RATE = 0.42
-_SHORT_FLAGS = {
-    "-cc": "--compilation-config",
-    "-ac": "--attention-config",
-    "-sc": "--speculative-config",
-    "-q": "--quantization",
-}
 _AXIS_FLAGS = {
     "attention": ("--attention-backend",),
     "kv_cache": ("--kv-cache-dtype",),
@@ -72,7 +78,7 @@ class Vllm(Engine):
     def resolve(self, setup: Setup) -> Setup:
         if setup.command:
             raise UserError("`command:` is for `engine: command`.")
-        setup = replace(setup, args=_folded(setup.args))
+        setup = replace(setup, args=folded(setup.args))
         owners = {flag: f"the {axis} axis" for axis in setup.options for flag in _AXIS_FLAGS[axis]}
         refuse_flags(
             setup,
@@ -127,6 +133,14 @@ class Vllm(Engine):
             [setup.executable or "vllm", "serve", model_location(setup.model), *words], env | setup.env
         )
 
+    def plain_command(self, setup: Setup, launched: Command) -> str:
+        speculation = setup.speculation and replace(setup.speculation, acceptance_length=None)
+        flags = self._flags(replace(setup, speculation=speculation or None), Needs(0, 0, False, False))
+        for_measuring = {"--max-model-len", "--enable-prefix-caching"} - setup.args.keys() | {"--load-format"}
+        words = flag_words({flag: value for flag, value in flags.items() if flag not in for_measuring})
+        model = "MODEL" if is_shape(setup.model) else setup.model
+        return Command([setup.executable or "vllm", "serve", model, *words], setup.env).shell_line()
+
     def plainest(self, setup: Setup) -> Setup:
         plain = {"weights": "bf16"} if "weights" in setup.options else {}
         if setup.options.get("kv_cache", "bf16") not in _DTYPES or "--kv-cache-dtype" in setup.args:
@@ -150,6 +164,15 @@ class Vllm(Engine):
 
     def prefill_chunk(self, setup: Setup) -> int:
         return given if isinstance(given := setup.args.get("--max-num-batched-tokens"), int) else 8192
+
+    def gpus(self, setup: Setup) -> int:
+        return costs.gpus(setup)
+
+    def pace(self, setup: Setup, forked: bool) -> Pace:
+        return costs.pace(setup, forked)
+
+    def filler(self, setup: Setup) -> Filler | None:
+        return costs.filler(setup)
 
     def dummy_weights(self, setup: Setup) -> bool:
         return is_shape(setup.model) or setup.args.get("--load-format") == "dummy"
@@ -238,29 +261,3 @@ def _speculative_config(speculation: Speculation, backend: str | None) -> dict[s
             "synthetic_acceptance_length": speculation.acceptance_length,
         }
     return config | speculation.extra
-
-
-def _folded(args: dict[str, Any]) -> dict[str, Any]:
-    """One spelling for each flag: long names, --no-x as x: off, and JSON and dotted fields as mappings."""
-    flags: dict[str, Any] = {}
-    for key, value in args.items():
-        flag, *path = key.split(".")
-        flag = _SHORT_FLAGS.get(flag, flag)
-        if flag.startswith("--no-") and isinstance(value, bool):
-            flag, value = f"--{flag[5:]}", not value
-        if flag.endswith("-config") and not path and isinstance(value, str):
-            try:
-                value = dict(json.loads(value))
-            except (ValueError, TypeError) as error:
-                raise UserError(f"{flag} must be a mapping or a JSON object: {error}.") from error
-        if value is not None:
-            for field in reversed(path):
-                value = {field: value}
-            flags[flag] = _merged(flags.get(flag), value)
-    return flags
-
-
-def _merged(old: Any, new: Any) -> Any:
-    if isinstance(old, dict) and isinstance(new, dict):
-        return old | {key: _merged(old.get(key), value) for key, value in new.items()}
-    return new

@@ -1,0 +1,41 @@
+"""One block's launches, in a worker process that belongs to that block alone."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from attnsweep.engines.known import ENGINES
+from attnsweep.store.records import Launch, Machine
+from attnsweep.store.requests import Requests
+from attnsweep.suite.model import Cell
+from attnsweep.suite.order import Turn
+from attnsweep.suite.runner import Runner
+from attnsweep.sweep.budget import Budget
+from attnsweep.sweep.job import redactor_for
+from attnsweep.sweep.material import Material
+from attnsweep.sweep.server import Servers
+from attnsweep.sweep.site import Site
+
+
+class Block:
+    """Its servers end with its process, however that ends, and the driver keeps the budget."""
+
+    def arrive(self) -> None:
+        """Answers once the worker has been given its resources."""
+
+    def prepare(
+        self, order: tuple[Runner, Sequence[Cell], Material], turns: Sequence[Turn]
+    ) -> tuple[Machine, dict[str, dict[str, str]]]:
+        runner, cells, material = order
+        suite = runner.suite
+        self._redactor = redactor_for(suite)
+        self._servers = Servers(ENGINES[suite.engine], suite.fork, suite.timeouts.start_s, print)
+        self._site = Site(runner, cells, material, self._servers, Budget(None), print, lambda _: None)
+        self._site.compile_for(turns)
+        return self._site.machine, self._site.versions
+
+    def launch(self, turn: Turn, probe: bool) -> tuple[Launch, str, Requests]:
+        launch, log, requests = self._site.launch(turn, probe)
+        # Only here are this machine's secrets and home folder known.
+        redacted = msgspec.convert(self._redactor.data(msgspec.to_builtins(launch)), Launch)
+        return redacted, self._redactor.text(log), requests

@@ -1,0 +1,171 @@
+"""Making a sweep's blocks on a Ray cluster: one actor a block, on the cards that Ray assigns to it."""
+
+import logging
+import math
+import os
+import time
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import ray
+from ray.exceptions import RayError, RayTaskError
+
+import attnsweep
+from attnsweep.engines.known import ENGINES
+from attnsweep.errors import MachineError, UserError, one_line
+from attnsweep.suite.order import Turn, block_order
+from attnsweep.sweep.block import Block
+from attnsweep.sweep.job import Job, Ledger, with_references
+from attnsweep.sweep.material import Material
+from attnsweep.sweep.progress import Display
+
+_NO_MACHINE = ""  # Ray chooses the device, so an unfinished block is never continued
+_MOST_LOSSES_IN_A_ROW = 5
+
+
+@dataclass
+class _Running:
+    actor: Any
+    turns: list[Turn]
+    probes: set[str]
+    stage: Literal["waiting", "preparing", "launching"] = "waiting"
+    since: float = field(default_factory=time.monotonic)
+
+
+class Cluster:
+    def __init__(self, address: str, accelerator: str | None, display: Display) -> None:
+        self._address, self._accelerator, self._display = address, accelerator, display
+        self._running: dict[Any, _Running] = {}  # by the result that it is working on
+        self._made = self._losses = 0
+
+    def close(self) -> None:
+        ray.shutdown()
+
+    def prepare(self, job: Job, material: Material) -> None:
+        if not ray.is_initialized():
+            self._connect()
+        cells = with_references(job.runner.suite, job.cells)
+        self._order = ray.put((job.runner, cells, material))
+        asked = [ENGINES[job.runner.suite.engine].gpus(cell.setup) for cell in cells]
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        most_gpus = max(node.get("GPU", 0) for node in nodes)
+        gpus = max(min(1, int(most_gpus)) if count is None else count for count in asked)
+        if self._address == "local" and gpus > most_gpus:
+            raise UserError(f"a cell needs {gpus} GPU(s), and Ray finds {most_gpus:g} on this machine.")
+        # A block gets its cards' share of a node's cores, or with no card a whole node.
+        shares = [
+            node["CPU"] * (gpus / node["GPU"] if gpus else 1)
+            for node in nodes
+            if node.get("CPU") and node.get("GPU", 0) >= gpus
+        ]
+        self._resources = {
+            "num_gpus": gpus,
+            "num_cpus": max(1, math.floor(min(shares, default=1))),
+            "accelerator_type": self._accelerator,
+        }
+
+    def make(self, ledger: Ledger) -> int:
+        try:
+            self._start_blocks(ledger)
+            while self._running and (left_s := ledger.job.budget.left_s()) > 0:
+                for result in ray.wait(list(self._running), timeout=min(left_s, 1.0))[0]:
+                    self._advance(ledger, result)
+                self._refuse_endless_wait(ledger.job.runner.suite.timeouts.start_s)
+        finally:
+            while self._running:
+                ray.kill(self._running.popitem()[1].actor)
+        return len(ledger.turns(_NO_MACHINE))
+
+    def _connect(self) -> None:
+        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+        own = (
+            {"include_dashboard": False, "_node_ip_address": "127.0.0.1"} if self._address == "local" else {}
+        )
+        try:
+            # Workers run the driver's own copy of attnsweep, so both write one format.
+            ray.init(
+                self._address, runtime_env={"py_modules": [attnsweep]}, logging_level=logging.ERROR, **own
+            )
+        except (OSError, ValueError, RuntimeError, RayError) as error:
+            raise MachineError(f"can't reach a Ray cluster at {self._address}: {one_line(error)}") from error
+
+    def _start_blocks(self, ledger: Ledger) -> None:
+        """Start an actor for each block that is neither saved nor under way."""
+        lacking = ledger.turns(_NO_MACHINE)
+        under_way = {turn.block for running in self._running.values() for turn in running.turns}
+        numbers = list(dict.fromkeys(turn.block for turn in lacking if turn.block is not None))
+        taken = [
+            block for block in (*under_way, *(each.block for each in ledger.launches)) if block is not None
+        ]
+        suite = ledger.job.runner.suite
+        cells = {turn.cell.name for turn in lacking if turn.block is not None}
+        references = [] if None in under_way else [turn for turn in lacking if turn.block is None]
+        probes = ledger.unprobed().difference(*(running.probes for running in self._running.values()))
+        first = max(taken, default=-1) + 1
+        count = max(len(numbers) - len(under_way - {None}), bool(references))
+        for block in range(first, first + count):
+            turns = references + [
+                Turn(cell, block) for cell in block_order(suite, block) if cell.name in cells
+            ]
+            actor: Any = ray.remote(Block).options(**self._resources).remote()
+            self._running[actor.arrive.remote()] = _Running(actor, turns, probes)
+            references, probes = [], set()
+
+    def _advance(self, ledger: Ledger, result: Any) -> None:
+        running = self._running[result]
+        try:
+            answer = ray.get(result)
+        except RayTaskError as error:
+            raise _as_ours(error) from error
+        except RayError as error:
+            self._lose(ledger, result, error)
+            return
+        if running.stage == "launching":
+            turn, launch = running.turns.pop(0), answer[0]
+            ledger.refuse_other_ground(launch.machine, {launch.cell: launch.versions})
+            self._made += 1
+            total = self._made + sum(len(each.turns) for each in self._running.values())
+            self._display.say(f"[{self._made}/{total}] {turn.cell.name}: {ledger.save(turn, *answer)}")
+        elif running.stage == "preparing":
+            ledger.refuse_other_ground(*answer)
+        del self._running[result]
+        if running.stage == "waiting":
+            running.stage = "preparing"
+            self._running[running.actor.prepare.remote(self._order, running.turns)] = running
+        elif running.turns:
+            running.stage, turn = "launching", running.turns[0]
+            self._running[running.actor.launch.remote(turn, turn.cell.name in running.probes)] = running
+        else:
+            self._losses = 0
+            ray.kill(running.actor)
+        for waiting in self._running.values():
+            waiting.since = time.monotonic()
+
+    def _lose(self, ledger: Ledger, result: Any, error: RayError) -> None:
+        lost = self._running.pop(result)
+        ray.kill(lost.actor)
+        self._losses += 1
+        if self._losses > _MOST_LOSSES_IN_A_ROW:
+            raise MachineError(f"Ray lost {self._losses} workers in a row: {one_line(error)}") from error
+        self._display.say(
+            f"The worker of block {lost.turns[-1].block} was lost. The block will be run again."
+        )
+        self._start_blocks(ledger)
+
+    def _refuse_endless_wait(self, limit_s: float) -> None:
+        """An autoscaler may yet bring a node, so a block waits for as long as a server may take to start."""
+        now = time.monotonic()
+        if self._running and all(
+            each.stage == "waiting" and now - each.since > limit_s for each in self._running.values()
+        ):
+            needs = ", ".join(f"{name}={value}" for name, value in self._resources.items() if value)
+            raise MachineError(f"Ray had no node free with {needs} within `timeouts.start`, {limit_s:g} s.")
+
+
+def _as_ours(error: RayTaskError) -> UserError:
+    cause = error.cause
+    return (
+        cause
+        if isinstance(cause, UserError)
+        else MachineError(f"a Ray worker failed: {one_line(repr(cause))}")
+    )

@@ -1,0 +1,64 @@
+"""How long launches will take: from those already made, or else from the engine's guess at its pace."""
+
+import math
+from collections.abc import Sequence
+from statistics import fmean, median
+
+from attnsweep.engines.base import Engine, Pace
+from attnsweep.store.records import Launch
+from attnsweep.suite.model import Cell, Point, Suite
+from attnsweep.sweep.material import Material
+from attnsweep.workloads.spec import Load, Request
+
+_USUAL_TRIALS = 9
+_ONCE_ONLY = ("check", "import", "compile")
+
+
+def guess_s(
+    suite: Suite, engine: Engine, material: Material, cells: Sequence[Cell]
+) -> tuple[float, str] | None:
+    """For every block, and what the guess supposes. None if the prompts could not be made."""
+    total_s, basis = 0.0, ""
+    for cell in cells:
+        if (prompts := material.prompts.get(cell.setup.model)) is None:
+            return None
+        pace = engine.pace(cell.setup, suite.fork)
+        points_s = sum(_point_s(pace, point, prompts.timed(point)) for point in suite.points)
+        total_s += pace.first_start_s + (suite.launches - 1) * pace.start_s + suite.launches * points_s
+        basis = pace.basis
+    return total_s, basis
+
+
+def left_s(made: Sequence[Launch], cells: Sequence[str], unprobed: int) -> float | None:
+    """For a launch of each of `cells`, which may repeat."""
+    served = [launch for launch in made if launch.windows and not launch.failure]
+    if not served:
+        return None
+    usual_s = median(map(repeat_s, served))
+    latest_s = {launch.cell: repeat_s(launch) for launch in served}
+    check_s = median([launch.phases_s["check"] for launch in served if "check" in launch.phases_s] or [0])
+    return sum(latest_s.get(cell, usual_s) for cell in cells) + unprobed * check_s
+
+
+def repeat_s(launch: Launch) -> float:
+    """What making the launch again would take."""
+    return sum(seconds for phase, seconds in launch.phases_s.items() if phase not in _ONCE_ONLY)
+
+
+def _point_s(pace: Pace, point: Point, requests: list[Request]) -> float:
+    load = point.load
+    warm_up_s = _closed_loop_s(pace, load, requests, point.warmups)
+    if point.limits_ms:
+        return warm_up_s + _USUAL_TRIALS * ((load.duration_s or 0) + warm_up_s)
+    if load.paced:
+        return warm_up_s + requests[-1].at_s + _closed_loop_s(pace, load, requests, 1)
+    return warm_up_s + (load.duration_s or _closed_loop_s(pace, load, requests, len(requests)))
+
+
+def _closed_loop_s(pace: Pace, load: Load, like: list[Request], count: int) -> float:
+    if not count:
+        return 0.0
+    streams = min(load.concurrency or count, count)
+    input_len, output_len = fmean(r.input_len for r in like), fmean(r.output_len for r in like)
+    step_s = pace.step_s + streams * (pace.step_s_per_stream + input_len * pace.step_s_per_cached_token)
+    return math.ceil(count / streams) * output_len * step_s + count * input_len * pace.prefill_s_per_token

@@ -1,0 +1,79 @@
+"""One sweep to make, and the account of which launches it still lacks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from attnsweep.errors import UserError
+from attnsweep.redact import Redactor
+from attnsweep.store.folder import RunWriter
+from attnsweep.store.records import Launch, Machine
+from attnsweep.store.requests import Requests
+from attnsweep.suite.model import Cell, Suite
+from attnsweep.suite.order import Done, Turn, launch_order, missing_references
+from attnsweep.suite.runner import Runner
+from attnsweep.sweep.budget import Budget
+from attnsweep.sweep.progress import clock
+
+
+@dataclass(frozen=True)
+class Job:
+    runner: Runner
+    cells: Sequence[Cell]
+    out: Path
+    budget: Budget
+    retry_failed: bool = False
+    probe: bool = True
+
+
+class Ledger:
+    def __init__(self, job: Job, writer: RunWriter) -> None:
+        self.job, self.writer = job, writer
+        self.blocks = job.runner.suite.launches
+
+    @property
+    def launches(self) -> list[Launch]:
+        return [stored.launch for stored in self.writer.run.launches]
+
+    def turns(self, machine_id: str) -> list[Turn]:
+        done = [
+            Done(each.cell, each.block, each.machine.id, each.status == "unsupported")
+            for each in self.launches
+        ]
+        suite, cells = self.job.runner.suite, self.job.cells
+        references = missing_references(suite, cells, done) if self.job.probe else []
+        return references + launch_order(suite, cells, done, machine_id, self.blocks)
+
+    def unprobed(self) -> set[str]:
+        """The cells whose output has yet to be checked. Once is enough."""
+        cells = {cell.name for cell in with_references(self.job.runner.suite, self.job.cells)}
+        settled = {launch.cell for launch in self.launches if launch.probes or launch.status == "unsupported"}
+        return cells - settled if self.job.probe else set()
+
+    def save(self, turn: Turn, launch: Launch, log: str, requests: Requests) -> str:
+        """Returns how the launch went, in words."""
+        stored = self.writer.save(turn.cell, launch, log, requests)
+        failure = stored.launch.failure
+        reason = f". {failure.describe(str(self.job.out / stored.log_name))}" if failure else ""
+        return f"{launch.status} in {clock(sum(launch.phases_s.values()))}{reason}"
+
+    def refuse_other_ground(self, machine: Machine, versions_by_cell: dict[str, dict[str, str]]) -> None:
+        for launch in (launch for launch in self.launches if launch.windows):
+            before = {"the device": launch.machine.device} | launch.versions
+            now = {"the device": machine.device} | versions_by_cell.get(launch.cell, {})
+            for name, value in now.items():
+                if before.get(name, value) != value and not name.startswith("attnsweep"):
+                    raise UserError(
+                        f"{self.job.out} was measured with {name} {before[name]}, and this is {value}. "
+                        "The two are never mixed: choose another --out."
+                    )
+
+
+def with_references(suite: Suite, cells: Sequence[Cell]) -> list[Cell]:
+    return [*cells, *(turn.cell for turn in missing_references(suite, cells, []))]
+
+
+def redactor_for(suite: Suite) -> Redactor:
+    setups = [cell.setup for cell in suite.cells]
+    settings = [item for setup in setups for item in (*setup.env.items(), *setup.args.items())]
+    return Redactor([*settings, *(("", " ".join(setup.command)) for setup in setups)])

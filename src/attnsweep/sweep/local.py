@@ -1,0 +1,48 @@
+"""Making a sweep's launches on this machine, one after another."""
+
+import contextlib
+
+from attnsweep.engines.known import ENGINES
+from attnsweep.suite.model import Suite
+from attnsweep.sweep.budget import BudgetSpent
+from attnsweep.sweep.estimate import left_s, repeat_s
+from attnsweep.sweep.job import Job, Ledger, with_references
+from attnsweep.sweep.material import Material
+from attnsweep.sweep.progress import Display
+from attnsweep.sweep.server import Servers
+from attnsweep.sweep.site import Site
+
+
+class Local:
+    def __init__(self, suite: Suite, display: Display) -> None:
+        self._display = display
+        self._servers = Servers(ENGINES[suite.engine], suite.fork, suite.timeouts.start_s, display.say)
+
+    def close(self) -> None:
+        self._servers.close()
+
+    def prepare(self, job: Job, material: Material) -> None:
+        cells, display = with_references(job.runner.suite, job.cells), self._display
+        self._site = Site(job.runner, cells, material, self._servers, job.budget, display.say, display.phase)
+
+    def make(self, ledger: Ledger) -> int:
+        site = self._site
+        ledger.refuse_other_ground(site.machine, site.versions)
+        with self._display.running(), contextlib.suppress(BudgetSpent):
+            site.compile_for(ledger.turns(site.machine.id))
+            self._launch_all(ledger)
+        return len(ledger.turns(site.machine.id))
+
+    def _launch_all(self, ledger: Ledger) -> None:
+        budget, made = ledger.job.budget, 0
+        while turns := ledger.turns(self._site.machine.id):
+            served = [launch for launch in ledger.launches if launch.windows and not launch.failure]
+            if budget.left_s() < min(map(repeat_s, served), default=0.0):
+                return
+            turn, unprobed = turns[0], ledger.unprobed()
+            needed_s = left_s(served, [each.cell.name for each in turns], len(unprobed))
+            self._display.begin(
+                made, made + len(turns), turn.cell.name, needed_s and min(needed_s, budget.left_s())
+            )
+            self._display.end(ledger.save(turn, *self._site.launch(turn, turn.cell.name in unprobed)))
+            made += 1

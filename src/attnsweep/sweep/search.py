@@ -1,0 +1,55 @@
+"""Finding a point's capacity on one running server."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import replace as with_fields
+
+from msgspec.structs import replace
+
+from attnsweep.analysis.capacity import missed, next_rate
+from attnsweep.client.records import Measurement
+from attnsweep.store.records import Trial, Window
+from attnsweep.suite.model import Point
+from attnsweep.sweep.window import Bench
+from attnsweep.workloads.arrivals import arrival_times
+from attnsweep.workloads.spec import Load, Request
+
+_FEWEST_REQUESTS = 6
+
+
+def search(
+    bench: Bench, point: Point, first_rate: float, show: Callable[[str], None]
+) -> tuple[Window, Measurement]:
+    """The best trial that was held, or else the last one, with every trial listed."""
+    # Each trial goes on where the last stopped, so a server that keeps a cache sees new prompts.
+    prompts = itertools.cycle(bench.prompts.timed(point))
+    trials: list[Trial] = []
+    best: tuple[Window, Measurement] | None = None
+    rate = first_rate
+    while True:
+        count = max(_FEWEST_REQUESTS, round(rate * (point.load.duration_s or 0)))
+        load = Load(rate=rate, burstiness=point.load.burstiness, requests=count)
+        times = arrival_times(count, rate, load.burstiness, bench.prompts.suite.seed)
+
+        def requests(_fresh: bool, times: list[float] = times) -> list[Request]:
+            return [with_fields(next(prompts), at_s=at_s) for at_s in times]
+
+        show(f"measuring {point.name} at {rate:.3g} requests/s")
+        window, measurement = bench.measure(replace(point, load=load), requests)
+        trials.append(
+            Trial(
+                rate=rate,
+                requests=count,
+                missed=missed(measurement.records, window.duration_s, point.limits_ms),
+            )
+        )
+        if measurement.gave_up or bench.server.exit_code() is not None:
+            return window, measurement
+        if not trials[-1].missed:
+            best = window, measurement
+        elif best and window.client_bound:  # the limit that was found may be the client's
+            best = replace(best[0], client_bound=True), best[1]
+        if (following := next_rate(trials)) is None:
+            window, measurement = best or (window, measurement)
+            return replace(window, trials=trials), measurement
+        rate = following

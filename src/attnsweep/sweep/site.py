@@ -1,0 +1,57 @@
+"""One machine, made ready to launch a sweep's cells. A local run and a Ray worker both launch through it."""
+
+import time
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import replace
+
+from attnsweep.engines.base import Say
+from attnsweep.engines.known import ENGINES
+from attnsweep.errors import UserError
+from attnsweep.store.records import Launch
+from attnsweep.store.requests import Requests
+from attnsweep.suite.model import Cell
+from attnsweep.suite.order import Turn
+from attnsweep.suite.runner import Runner
+from attnsweep.sweep.budget import Budget
+from attnsweep.sweep.environment import describe_machine, versions
+from attnsweep.sweep.fill import fill_caches
+from attnsweep.sweep.gpu import Cards
+from attnsweep.sweep.launch import Launcher
+from attnsweep.sweep.material import Material
+from attnsweep.sweep.server import Servers
+
+
+class Site:
+    def __init__(
+        self,
+        runner: Runner,
+        cells: Sequence[Cell],
+        material: Material,
+        servers: Servers,
+        budget: Budget,
+        say: Say,
+        show_phase: Callable[[str], None],
+    ) -> None:
+        engine, cards = ENGINES[runner.suite.engine], Cards()
+        try:
+            setups = {cell.name: engine.install(cell.setup, say) for cell in cells}
+        except UserError as error:
+            raise type(error)(f"{runner.path}: {error}") from error
+        self.machine = describe_machine(cards)
+        self.versions = {name: versions(setup.executable) for name, setup in setups.items()}
+        self._launcher = Launcher(
+            runner.suite, engine, setups, material, servers, cards, self.machine, budget, show_phase
+        )
+        self._compile_s = 0.0
+
+    def compile_for(self, turns: Sequence[Turn]) -> None:
+        began = time.monotonic()
+        fill_caches(self._launcher, dict.fromkeys(turn.cell.name for turn in turns))
+        self._compile_s += time.monotonic() - began
+
+    def launch(self, turn: Turn, probe: bool) -> tuple[Launch, str, Requests]:
+        launch, log, requests = self._launcher.launch(turn, probe=probe)
+        if spent_s := round(self._compile_s, 1):  # booked to the launch that follows it
+            launch, self._compile_s = replace(launch, phases_s={"compile": spent_s} | launch.phases_s), 0.0
+        return launch, log, requests
