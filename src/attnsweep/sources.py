@@ -7,11 +7,30 @@ from attnsweep.analysis.imported import collect_imported
 from attnsweep.analysis.results import Results
 from attnsweep.store.bench_results import read_bench_results
 from attnsweep.store.folder import CONFIRMATION, is_run, open_run
+from attnsweep.store.kernels import read_kernels
 
 
 def open_results(path: Path) -> Results:
-    return collect(open_run(path)) if is_run(path) else collect_imported(path, read_bench_results(path))
+    if is_run(path):
+        return collect(open_run(path))
+    if kernels := read_kernels(path):
+        first = kernels[0]
+        return Results(
+            name="Attention kernels",
+            source=str(path),
+            model=first.model,
+            device=first.gpu,
+            axes={},
+            rows=[],
+            kernels=kernels,
+        )
+    return collect_imported(path, read_bench_results(path))
 
 
 def open_confirmation(path: Path) -> Results | None:
     return collect(open_run(path / CONFIRMATION)) if is_run(path / CONFIRMATION) else None
+
+
+def runs_inside(path: Path) -> list[Path]:
+    """The run folders in a folder of reports."""
+    return [] if is_run(path) else sorted(child for child in path.glob("[!.]*") if is_run(child))

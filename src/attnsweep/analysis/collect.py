@@ -3,12 +3,17 @@
 from collections import Counter, defaultdict
 
 from attnsweep.analysis import metrics
+from attnsweep.analysis.capacity import capacity
+from attnsweep.analysis.intervals import CONFIDENCE, SEQUENTIAL_CONFIDENCE
 from attnsweep.analysis.outputs import OutputVerdict, judge_output
 from attnsweep.analysis.results import CellResult, Observation, Results, Row
 from attnsweep.analysis.status import losses_status, window_findings, worst
 from attnsweep.client.records import RequestRecord
+from attnsweep.engines.base import Command
+from attnsweep.engines.known import ENGINES
 from attnsweep.store.changes import point_settings
 from attnsweep.store.folder import Run, Stored
+from attnsweep.store.kernels import read_kernels
 from attnsweep.store.records import Launch, Window
 from attnsweep.suite.model import Cell, Point, Suite
 
@@ -26,7 +31,7 @@ def collect(run: Run) -> Results:
     for cell in suite.cells:
         if cell.name in by_cell:
             output = judge_output(probes.get(cell.name), probes.get(cell.reference or ""), suite.checks)
-            rows += _rows(suite.points, _cell_result(cell, by_cell[cell.name], output), by_cell[cell.name])
+            rows += _rows(suite, _cell_result(suite, cell, by_cell[cell.name], output), by_cell[cell.name])
     machines = list(
         {each.launch.machine.id: each.launch.machine for group in by_cell.values() for each in group}.values()
     )
@@ -46,6 +51,8 @@ def collect(run: Run) -> Results:
         machines=machines,
         notes=[*run.manifest.notes, *_gaps(suite, by_cell, superseded), *_reference_notes(run)],
         gate=suite.gate,
+        kernels=read_kernels(run.path),
+        gpu_price=suite.gpu_price,
         phases_s=dict(phases_s),
     )
 
@@ -63,7 +70,7 @@ def _superseded_blocks(launches: list[Launch]) -> set[int]:
     }
 
 
-def _cell_result(cell: Cell, group: list[Stored], output: OutputVerdict) -> CellResult:
+def _cell_result(suite: Suite, cell: Cell, group: list[Stored], output: OutputVerdict) -> CellResult:
     launches = [stored.launch for stored in group]
     shown = next((launch for launch in launches if launch.effective), launches[0])
     notes = [stored.launch.failure.describe(stored.log_name) for stored in group if stored.launch.failure][:1]
@@ -74,15 +81,9 @@ def _cell_result(cell: Cell, group: list[Stored], output: OutputVerdict) -> Cell
     notes += [note for launch in launches if launch.probes for note in launch.probes.notes]
     if output.verdict == "incorrect":
         notes.append(f"Incorrect output: {'; '.join(output.reasons)}.")
-    for setting in shown.effective.keys() - {"kv_capacity_tokens"}:
-        if (
-            len(
-                values := {
-                    launch.effective[setting].value for launch in launches if setting in launch.effective
-                }
-            )
-            > 1
-        ):
+    for setting in sorted(shown.effective.keys() - {"kv_capacity_tokens"}):
+        values = {launch.effective[setting].value for launch in launches if setting in launch.effective}
+        if len(values) > 1:
             notes.append(f"Its launches differ in {setting}: {', '.join(sorted(values))}.")
     of_windows = [
         f for launch in launches for window in launch.windows for f in window_findings(launch, window)
@@ -100,14 +101,16 @@ def _cell_result(cell: Cell, group: list[Stored], output: OutputVerdict) -> Cell
         command=shown.command,
         dummy_weights=shown.dummy_weights,
         acceptance_length=shown.acceptance_length,
+        draft_tokens=cell.setup.speculation.tokens if cell.setup.speculation else 0,
+        plain_command=ENGINES[suite.engine].plain_command(cell.setup, Command(shown.command, shown.env)),
         output=output,
         unverified=sorted({finding.setting for finding in every_finding if finding.severity == "unverified"}),
         notes=notes,
     )
 
 
-def _rows(points: list[Point], cell: CellResult, group: list[Stored]) -> list[Row]:
-    by_name = {point.name: point for point in points}
+def _rows(suite: Suite, cell: CellResult, group: list[Stored]) -> list[Row]:
+    by_name = {point.name: point for point in suite.points}
     observations: defaultdict[str, list[Observation]] = defaultdict(list)
     statuses: defaultdict[str, list[str]] = defaultdict(list)
     notes: defaultdict[str, list[str]] = defaultdict(list)
@@ -131,8 +134,9 @@ def _rows(points: list[Point], cell: CellResult, group: list[Stored]) -> list[Ro
             status=worst([*of_cell, *statuses[point.name]]),
             observations=observations[point.name],
             notes=_one_of_each_kind(notes[point.name]),
+            confidence=SEQUENTIAL_CONFIDENCE if suite.precision else CONFIDENCE,
         )
-        for point in points
+        for point in suite.points
     ]
 
 
@@ -145,12 +149,22 @@ def _observation(launch: Launch, window: Window, records: list[RequestRecord], p
         "prefix_cache_hit_tokens": counters.cache_hit_tokens,
         "preemptions": counters.preemptions,
         "peak_memory_mib": gpu.peak_memory_mib if gpu else None,
+        "gpus": gpu.cards if gpu else None,
         "mean_power_w": gpu.mean_power_w if gpu else None,
         "joules_per_output_token": gpu.energy_j / tokens if gpu and gpu.energy_j and tokens else None,
     }
+    if window.trials:
+        rate, mean_output_len = capacity(window.trials), (tokens or 0) / (figures["completed"] or 1)
+        figures |= {metrics.CAPACITY: rate, "capacity_tokens_per_s": rate * mean_output_len}
+        if point.goodput_ms:  # over the time in which requests arrived, as the rate is
+            good_share = (figures["request_goodput"] or 0) * window.duration_s / len(records)
+            figures["request_goodput"] = rate * good_share
     flags = {"spoiled": bool(window.spoiled), "client-bound": window.client_bound}
     return Observation(
-        block=launch.block or 0, figures=figures, flags=tuple(f for f, raised in flags.items() if raised)
+        block=launch.block or 0,
+        figures=figures,
+        flags=tuple(f for f, raised in flags.items() if raised),
+        samples_ms=metrics.quantiles(records),
     )
 
 

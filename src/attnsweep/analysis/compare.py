@@ -32,14 +32,10 @@ class Comparison:
     context: dict[str, str] | None  # the other axes; None for the average over all of them
     ratios: dict[str, Estimate]  # by metric
     footnotes: list[str]
+    rows: list[tuple[Row, Row]]  # base and value
 
     def verdict(self, metric: str) -> Verdict:
-        ratio = self.ratios[metric]
-        if ratio.low is None:
-            return "no interval"
-        if not ratio.differs_from_one:
-            return "no clear difference"
-        return "better" if (ratio.value > 1) == higher_is_better(metric) else "worse"
+        return verdict_of(self.ratios[metric], metric)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,21 +59,35 @@ def compare(results: Results, metrics: Sequence[str] = HEADLINE) -> Comparisons:
     pairs, effects = [], []
     reversals: list[Reversal] = []
     for contrast, rows in _contrasts(results):
+        chosen = rows[0][0].comparable(metrics)
         found = [
             Comparison(
                 contrast=contrast,
                 context={axis: label for axis, label in base.cell.labels.items() if axis != contrast.axis},
-                ratios={m: ratio for m in metrics if (ratio := _ratio([(base, other)], m, results.imported))},
-                footnotes=_footnotes(base, other),
+                ratios={
+                    m: ratio for m in chosen if (ratio := ratio_of([(base, other)], m, results.imported))
+                },
+                footnotes=pair_footnotes(base, other),
+                rows=[(base, other)],
             )
             for base, other in rows
         ]
         pairs += [comparison for comparison in found if comparison.ratios]
-        reversals += _reversals(found, metrics)
-        if len(rows) > 1 and (averages := {m: ratio for m in metrics if (ratio := _ratio(rows, m, False))}):
+        reversals += _reversals(found, chosen)
+        if len(rows) > 1 and (averages := {m: ratio for m in chosen if (ratio := ratio_of(rows, m, False))}):
             footnotes = list(dict.fromkeys(note for comparison in found for note in comparison.footnotes))
-            effects.append(Comparison(contrast=contrast, context=None, ratios=averages, footnotes=footnotes))
+            effects.append(
+                Comparison(contrast=contrast, context=None, ratios=averages, footnotes=footnotes, rows=rows)
+            )
     return Comparisons(pairs, effects, reversals)
+
+
+def verdict_of(ratio: Estimate, metric: str) -> Verdict:
+    if ratio.low is None:
+        return "no interval"
+    if not ratio.differs_from_one:
+        return "no clear difference"
+    return "better" if (ratio.value > 1) == higher_is_better(metric) else "worse"
 
 
 def _contrasts(results: Results) -> Iterator[tuple[Contrast, list[tuple[Row, Row]]]]:
@@ -99,7 +109,7 @@ def _contrasts(results: Results) -> Iterator[tuple[Contrast, list[tuple[Row, Row
                 yield Contrast(point=point, axis=axis, base=base, value=value), alike
 
 
-def _ratio(rows: list[tuple[Row, Row]], metric: str, unpaired: bool) -> Estimate | None:
+def ratio_of(rows: list[tuple[Row, Row]], metric: str, unpaired: bool) -> Estimate | None:
     """One ratio a block, averaged over the pairs of rows, from the blocks that hold them all."""
     sides = [(base.by_block(metric), other.by_block(metric)) for base, other in rows]
     if unpaired:
@@ -108,11 +118,12 @@ def _ratio(rows: list[tuple[Row, Row]], metric: str, unpaired: bool) -> Estimate
         *({block for block, v in side.items() if v > 0} for pair in sides for side in pair)
     )
     return geometric_mean(
-        [plain_geometric_mean(b[block] / a[block] for a, b in sides) for block in sorted(blocks)]
+        [plain_geometric_mean(b[block] / a[block] for a, b in sides) for block in sorted(blocks)],
+        rows[0][0].confidence,
     )
 
 
-def _footnotes(base: Row, other: Row) -> list[str]:
+def pair_footnotes(base: Row, other: Row) -> list[str]:
     notes = []
     if unasked := unasked_differences(base.cell, other.cell):
         notes.append(f"Also differs, though no axis asked for it: {'; '.join(unasked)}.")

@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 
 from attnsweep.analysis import regression
 from attnsweep.analysis.health import health, new_row, what_changed
-from attnsweep.analysis.intervals import geometric_mean
-from attnsweep.analysis.metrics import higher_is_better, metric_unit
+from attnsweep.analysis.metrics import CAPACITY, higher_is_better, metric_unit
 from attnsweep.analysis.regression import Judgement, Series
 from attnsweep.analysis.results import Results, Row
 from attnsweep.analysis.sides import Pair, line_up
@@ -41,7 +40,7 @@ def gate(
         _Trial(base, other, metric)
         for base, other in pairs
         if other and base.ranked and other.ranked
-        for metric in dict.fromkeys([*rules.metrics, *rules.thresholds])
+        for metric in base.comparable(list(dict.fromkeys([*rules.metrics, *rules.thresholds])))
         if _applies(metric, base, other)
     ]
     judgements = regression.judge([_series(trial, rules, interleaved, drift) for trial in trials])
@@ -53,6 +52,7 @@ def gate(
         for row in candidate.rows
         if row.ranked
         for metric, limit in rules.limits.items()
+        if metric != CAPACITY or row.settings.get("limits")
     ]
     matched = {id(other) for _, other in pairs}
     new = [row for row in candidate.rows if id(row) not in matched]
@@ -185,7 +185,7 @@ def _limit(row: Row, metric: str, limit: float) -> Check:
 
 
 def _mean(row: Row, metric: str) -> float | None:
-    estimate = geometric_mean(list(row.by_block(metric).values()))
+    estimate = row.estimate(metric)
     return estimate.value if estimate else None
 
 

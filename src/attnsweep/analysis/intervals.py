@@ -8,6 +8,9 @@ from statistics import fmean, variance
 from scipy.special import stdtrit
 
 CONFIDENCE = 0.95
+# A run that stops once its intervals are narrow stops most often when they are too narrow. Drawn at this
+# level they still hold the truth 95% of the time.
+SEQUENTIAL_CONFIDENCE = 0.975
 USEFUL_LAUNCHES = 3
 
 
@@ -23,7 +26,7 @@ class Estimate:
         return self.low is not None and self.high is not None and not self.low <= 1 <= self.high
 
 
-def geometric_mean(values: Sequence[float]) -> Estimate | None:
+def geometric_mean(values: Sequence[float], confidence: float = CONFIDENCE) -> Estimate | None:
     """Of paired ratios, this is the ratio's estimate."""
     if not values:
         return None
@@ -31,7 +34,7 @@ def geometric_mean(values: Sequence[float]) -> Estimate | None:
         return Estimate(fmean(values), len(values))
     logs = [math.log(value) for value in values]
     spread = variance(logs) / len(logs) if len(logs) > 1 else None
-    return _estimate(fmean(logs), len(logs), spread, len(logs) - 1)
+    return _estimate(fmean(logs), len(logs), spread, len(logs) - 1, confidence)
 
 
 def unpaired_ratio(values: Sequence[float], base: Sequence[float]) -> Estimate | None:
@@ -49,8 +52,10 @@ def unpaired_ratio(values: Sequence[float], base: Sequence[float]) -> Estimate |
     )
 
 
-def _estimate(log_value: float, launches: int, spread: float | None, freedom: float) -> Estimate:
+def _estimate(
+    log_value: float, launches: int, spread: float | None, freedom: float, confidence: float = CONFIDENCE
+) -> Estimate:
     if spread is None:
         return Estimate(math.exp(log_value), launches)
-    half = min(float(stdtrit(freedom, (1 + CONFIDENCE) / 2)) * math.sqrt(spread), 50.0)
+    half = min(float(stdtrit(freedom, (1 + confidence) / 2)) * math.sqrt(spread), 50.0)
     return Estimate(math.exp(log_value), launches, math.exp(log_value - half), math.exp(log_value + half))

@@ -14,31 +14,31 @@ LATENCIES = ("ttft", "tpot", "itl", "e2el")
 LIMITED_LATENCIES = ("ttft", "tpot", "e2el")
 THROUGHPUTS = ("output_throughput", "request_throughput", "total_token_throughput", "request_goodput")
 HEADLINE = ("output_throughput", "median_ttft_ms", "median_tpot_ms", "median_itl_ms")
+CAPACITY = "capacity_rps"  # the highest rate that met a workload's limits
 PERCENTILES = (90.0, 95.0, 99.0)
-COMPARABLE = (
-    *THROUGHPUTS,
-    *(
-        f"{statistic}_{latency}_ms"
-        for latency in LATENCIES
-        for statistic in ("mean", "median", *(f"p{p:g}" for p in PERCENTILES))
-    ),
+_QUANTILES = 500
+LATENCY_METRICS = tuple(
+    f"{statistic}_{latency}_ms"
+    for latency in LATENCIES
+    for statistic in ("mean", "median", *(f"p{p:g}" for p in PERCENTILES))
 )
+COMPARABLE = (*THROUGHPUTS, CAPACITY, *LATENCY_METRICS)
 
 
 def higher_is_better(metric: str) -> bool:
-    return metric in THROUGHPUTS
+    return metric in (*THROUGHPUTS, CAPACITY)
 
 
 def metric_title(metric: str) -> str:
     if latency := re.fullmatch(r"(.+)_(\w+)_ms", metric):
         return f"{latency[1]} {latency[2].upper()}"
-    return metric.replace("_", " ")
+    return metric.removesuffix("_rps").replace("_", " ")
 
 
 def metric_unit(metric: str) -> str:
     if metric.endswith("_ms"):
         return "ms"
-    return "requests/s" if metric.startswith("request") else "tokens/s"
+    return "requests/s" if metric.startswith("request") or metric == CAPACITY else "tokens/s"
 
 
 def tpot_ms(record: RequestRecord) -> float | None:
@@ -94,6 +94,18 @@ def figures(
     for name, values in samples.items():
         result |= _spread(name, values, percentiles)
     return result
+
+
+def quantiles(records: Sequence[RequestRecord]) -> dict[str, NDArray[np.float64]]:
+    """TTFT and ITL at evenly spaced ranks: their distributions, in a size that doesn't grow with the run."""
+    timed = [record for record in records if record.error is None and record.ttft_ms is not None]
+    samples = {"ttft": np.array([record.ttft_ms for record in timed]), "itl": itl_ms(timed)}
+    ranks = (np.arange(_QUANTILES) + 0.5) / _QUANTILES
+    for values in samples.values():
+        values.sort()
+    return {
+        name: values[(ranks * len(values)).astype(int)] for name, values in samples.items() if len(values)
+    }
 
 
 def peaks(records: Sequence[RequestRecord]) -> Figures:

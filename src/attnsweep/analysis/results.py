@@ -1,11 +1,18 @@
 """Results in the one shape that comparisons, the gate and the report all read."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Any
 
-from attnsweep.analysis.metrics import Figures
+import numpy as np
+from numpy.typing import NDArray
+
+from attnsweep.analysis.intervals import CONFIDENCE, Estimate, geometric_mean
+from attnsweep.analysis.metrics import CAPACITY, Figures
 from attnsweep.analysis.outputs import OutputVerdict
 from attnsweep.analysis.status import RANKED
+from attnsweep.store.kernels import KernelRow
 from attnsweep.store.records import Machine, Status
 from attnsweep.suite.model import GateRules
 
@@ -17,6 +24,7 @@ class Observation:
     block: int
     figures: Figures
     flags: tuple[str, ...] = ()  # "spoiled", "client-bound"
+    samples_ms: dict[str, NDArray[np.float64]] = field(default_factory=dict)  # evenly spaced quantiles
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +38,8 @@ class CellResult:
     command: list[str] = field(default_factory=list)
     dummy_weights: bool = False
     acceptance_length: float | None = None
+    draft_tokens: int = 0
+    plain_command: str = ""  # as a user would serve it, without what only the sweep needs
     output: OutputVerdict = field(default_factory=lambda: OutputVerdict(verdict="not checked"))
     unverified: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -46,6 +56,7 @@ class Row:
     status: Status
     observations: list[Observation]
     notes: list[str] = field(default_factory=list)
+    confidence: float = CONFIDENCE
 
     @property
     def ranked(self) -> bool:
@@ -58,6 +69,20 @@ class Row:
     def by_block(self, metric: str) -> dict[int, float]:
         values = {observation.block: observation.figures.get(metric) for observation in self.observations}
         return {block: value for block, value in values.items() if value is not None}
+
+    def comparable(self, metrics: Sequence[str]) -> list[str]:
+        """A search leaves each cell at its own rate, so only that rate compares."""
+        return (
+            [CAPACITY]
+            if self.settings.get("limits")
+            else [metric for metric in metrics if metric != CAPACITY]
+        )
+
+    def estimate(self, metric: str) -> Estimate | None:
+        return geometric_mean(list(self.by_block(metric).values()), self.confidence)
+
+    def mean(self, figure: str) -> float | None:
+        return fmean(values.values()) if (values := self.by_block(figure)) else None
 
     def total(self, figure: str) -> int:
         return round(sum(self.by_block(figure).values()))
@@ -77,6 +102,8 @@ class Results:
     description: str = ""
     notes: list[str] = field(default_factory=list)
     gate: GateRules = field(default_factory=GateRules)
+    gpu_price: float | None = None  # for an hour of one card
+    kernels: list[KernelRow] = field(default_factory=list)
     phases_s: dict[str, float] = field(default_factory=dict)
 
     @property
@@ -86,6 +113,15 @@ class Results:
     @property
     def points(self) -> list[str]:
         return list(dict.fromkeys(row.point for row in self.rows))
+
+    def cost_per_million_tokens(self, row: Row) -> float | None:
+        """Of output tokens. A searched point is priced at its capacity."""
+        tokens_per_s = row.mean(
+            "capacity_tokens_per_s" if row.settings.get("limits") else "output_throughput"
+        )
+        if not (self.gpu_price and tokens_per_s and row.ranked):
+            return None
+        return self.gpu_price * (row.mean("gpus") or 1) / 3600 / tokens_per_s * 1e6
 
     def at(self, point: str) -> list[Row]:
         return [row for row in self.rows if row.point == point]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from attnsweep.analysis.capacity import search_notes
 from attnsweep.engines.verify import Finding
 from attnsweep.store.records import Launch, Status, Window
 
@@ -35,7 +36,7 @@ def losses_status(failed: float, completed: float) -> Status:
 
 
 def window_findings(launch: Launch, window: Window) -> list[Finding]:
-    findings = [Finding("note", "window", note) for note in window.notes]
+    findings = [Finding("note", "window", note) for note in (*window.notes, *search_notes(window.trials))]
     if window.spoiled:
         findings.append(
             Finding("note", "window", f"Spoiled, even when measured again: {'; '.join(window.spoiled)}.")

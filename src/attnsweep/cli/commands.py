@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs when it runs, so that --help is quick."""
 
+import dataclasses
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -8,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 import attnsweep
-from attnsweep.errors import UserError
+from attnsweep.errors import ExitCode, UserError
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -49,6 +50,12 @@ def run(
     dry_run: Annotated[
         bool, Option("--dry-run", help="Print each cell's command, and start nothing.")
     ] = False,
+    ray: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Spread the blocks over this Ray cluster, or `local`.")
+    ] = None,
+    ray_accelerator: Annotated[
+        str | None, Option(metavar="TYPE", help="In a mixed cluster, use only such cards, as H100.")
+    ] = None,
 ) -> None:
     """Run a sweep and write its report."""
     from attnsweep.suite.nodes import Node
@@ -58,7 +65,7 @@ def run(
 
     from attnsweep.cli.run import print_commands, run_and_report
     from attnsweep.suite.runner import load_runner, select_cells
-    from attnsweep.sweep.run import Job
+    from attnsweep.sweep.job import Job
 
     loaded = load_runner(runner, settings or [])
     cells = select_cells(loaded.suite, only or [])
@@ -67,7 +74,9 @@ def run(
     elif out is None:
         raise UserError("give --out, the folder for the results, or --dry-run.")
     else:
-        raise typer.Exit(run_and_report(Job(loaded, cells, out, time_limit, retry_failed)))
+        raise typer.Exit(
+            run_and_report(Job(loaded, cells, out, time_limit, retry_failed), ray, ray_accelerator)
+        )
 
 
 @app.command(
@@ -82,20 +91,52 @@ def load(context: typer.Context) -> None:
 
 @app.command()
 def report(
-    folders: Annotated[list[Path], Argument(help="Run folders, or folders of `vllm bench serve` results.")],
+    folders: Annotated[
+        list[Path], Argument(help="Run folders, a folder of them, or folders of `vllm bench serve` results.")
+    ],
     out: Annotated[Path | None, Option(help="Where to write. Default: the one folder given.")] = None,
+    gpu_price: Annotated[
+        float | None, Option(min=0, help="The price of a GPU-hour, for cost per token.")
+    ] = None,
 ) -> None:
     """Rebuild tables, plots and pages from stored results."""
     from attnsweep.report.build import write_report, write_reports
     from attnsweep.report.terminal import show
-    from attnsweep.sources import open_results
+    from attnsweep.sources import open_results, runs_inside
 
-    every = [open_results(folder) for folder in folders]
-    if out is None and (len(every) > 1 or every[0].imported):
-        raise UserError("give --out: a report is written in place only for a single run folder.")
+    sources = [source for folder in folders for source in runs_inside(folder) or [folder]]
+    every = [open_results(source) for source in sources]
+    every = [dataclasses.replace(results, gpu_price=gpu_price or results.gpu_price) for results in every]
+    if out is None and (len(folders) > 1 or every[0].imported):
+        raise UserError(
+            "give --out: a report is written in place only for one run folder, or one folder of them."
+        )
     out = out or folders[0]
-    show(write_report(every[0], out) if len(every) == 1 else write_reports(every, out))
+    show(write_report(every[0], out) if sources == folders[:1] else write_reports(every, out))
     print(f"\nReport: {out / 'index.html'}")
+
+
+@app.command()
+def kernels(
+    out: Annotated[Path, Option(help="Where to write kernels.csv. A run folder gives its model and shapes.")],
+    runner: Annotated[str | None, Option(help="Take the model and shapes from this runner.")] = None,
+    model: Annotated[str | None, Option(help="Take head shapes from this model's config.")] = None,
+    kernel: Annotated[list[str] | None, Option(help="Time only this kernel.")] = None,
+    phase: Annotated[list[str] | None, Option(help="Only decode, verify or prefill.")] = None,
+) -> None:
+    """Check and time the attention kernels that vLLM calls."""
+    from attnsweep.kernels.run import run_kernels, suite_for
+    from attnsweep.report.build import write_report
+    from attnsweep.report.sections.kernels import untimed
+    from attnsweep.sources import open_results
+    from attnsweep.sweep.progress import Display
+
+    rows = run_kernels(out, suite_for(out, runner), model, kernel or [], phase or [], Display().say)
+    write_report(open_results(out), out)
+    print("\n".join([*untimed(rows), f"Report: {out / 'index.html'}"]))
+    raise typer.Exit(
+        ExitCode.FAILED if any(row.status in ("wrong", "failed") for row in rows) else ExitCode.FINE
+    )
 
 
 @app.command()

@@ -1,58 +1,124 @@
-"""Writing a report's files."""
+"""Putting a report's sections in order, and writing its files."""
 
 import re
 from pathlib import Path
+from urllib.parse import quote
 
-from attnsweep.analysis.compare import compare
+from attnsweep.analysis.across import across
+from attnsweep.analysis.answers import answers
+from attnsweep.analysis.compare import Comparisons, compare
+from attnsweep.analysis.kernel_gaps import kernel_gaps
+from attnsweep.analysis.metrics import metric_title
 from attnsweep.analysis.results import Results
 from attnsweep.errors import UserError
-from attnsweep.report import sections
-from attnsweep.report.csvfiles import comparison_records, summary_records, to_csv
-from attnsweep.report.document import Block, Link, Section, to_html, to_markdown
-from attnsweep.report.plots import metric_plots
+from attnsweep.report.csvfiles import comparison_records, summary_records
+from attnsweep.report.document import Block, Link, Plot, Section, Table, to_html, to_markdown
+from attnsweep.report.plots import bars, canvas, trends
+from attnsweep.report.sections import effects, environment, evidence
+from attnsweep.report.sections.answer import opening
+from attnsweep.report.sections.kernels import kernels
+from attnsweep.report.sections.speed import notes, speed
+from attnsweep.report.wording import caption, judged
+from attnsweep.store.csvtext import to_csv
 from attnsweep.store.files import write_file
+
+_PAIRED = "Ratios pair launches within blocks. Each has its own 95% interval, so one in twenty may miss."
 
 
 def write_report(results: Results, out: Path) -> list[Section]:
     """Returns the part of it that suits a terminal."""
-    if not results.rows:
+    if not results.rows and not results.kernels:
         raise UserError(f"{results.source}: no launch has been saved, so there is nothing to report.")
     compared = compare(results)
-    plots = metric_plots(results, sections.caption(results))
-    opening, speed, notes = sections.opening(results), sections.speed(results), sections.notes(results)
-    effects = sections.comparisons(compared, results.axes)
-    method = "Ratios pair launches within blocks. Each has its own 95% interval, so one in twenty may miss."
-    document = [
-        opening,
-        Section("Speed", list(plots)),
-        *speed,
-        *notes,
-        *([Section("Comparisons", [] if results.imported else [method]), *effects] if effects else []),
-        *sections.evidence(results),
-    ]
-    write_file(out / "summary.csv", to_csv(summary_records(results)))
-    write_file(out / "comparisons.csv", to_csv(comparison_records(compared)))
-    for plot in plots:
-        write_file(out / plot.path, plot.png)
+    first_screen = opening(results, answers(results), compared)
+    if results.rows:  # first, so that the figures are safe whatever becomes of the plots
+        write_file(out / "summary.csv", to_csv(summary_records(results)))
+        write_file(out / "comparisons.csv", to_csv(comparison_records(compared)))
+    with canvas.style():
+        document = [*first_screen, *_body(results, compared)]
+    for plot in (block for section in document for block in section.blocks if isinstance(block, Plot)):
+        write_file(out / f"{plot.path}.png", plot.png)
+        write_file(out / f"{plot.path}.svg", plot.svg)
     _write_pages(document, out)
-    return [opening, *speed, *notes]
+    return [first_screen[0], *speed(results), *notes(results), *first_screen[1:]]
 
 
 def write_reports(every: list[Results], out: Path) -> list[Section]:
-    """A folder for each run, and an index. Runs share no blocks, so no ratio is taken between them."""
+    """A folder for each run, and an index that compares each with the first."""
     shown: list[Section] = []
-    index: list[Block] = ["Separate runs. To hold one against another, use `attnsweep gate`."]
+    index = [Section("attnsweep reports", level=1)]
     records, taken = [], set()
     for at, results in enumerate(every, 1):
-        name = re.sub(r"[^\w.-]+", "-", Path(results.source).resolve().name)
+        name = Path(results.source).resolve().name
+        if Path(results.source).resolve().parent != out.resolve():
+            name = re.sub(r"[^\w.-]+", "-", name)
         name = f"{name}-{at}" if name in taken else name
         taken.add(name)
         shown += write_report(results, out / name)
-        index += [Link(f"{results.name} ({name})", f"./{name}/index.html"), sections.caption(results)]
+        blocks: list[Block] = [*filter(None, [results.description]), caption(results)]
+        index.append(Section(name, [*blocks, Link("Open the report", f"./{quote(name)}/index.html")]))
+        index += _against(every[0], results) if at > 1 else []
         records += [{"run": name} | record for record in summary_records(results)]
     write_file(out / "summary.csv", to_csv(records))
-    _write_pages([Section("attnsweep reports", index, level=1)], out)
+    write_file(out / ".nojekyll", "")  # GitHub Pages then serves the files as they are
+    _write_pages(index, out)
     return shown
+
+
+def _body(results: Results, compared: Comparisons) -> list[Section]:
+    kernel_sections = kernels(results.kernels, kernel_gaps(results, compared))
+    if not results.rows:
+        return kernel_sections
+    tables = effects.comparisons(compared, results.axes)
+    method: list[Block] = [] if results.imported else [_PAIRED]
+    sections = [
+        Section("Speed", [*bars.metric_plots(results)]),
+        *speed(results),
+        *notes(results),
+        *_filled("Throughput against per-user speed", [*trends.trade_off(results)]),
+        *_filled("Latency distributions", [*bars.distribution_plots(results)]),
+        *_filled("FP8 by context length", [*trends.fp8_gain(results, compared)]),
+        *(
+            [Section("What each axis does", [*method, *trends.effects(results, compared)]), *tables]
+            if tables
+            else []
+        ),
+    ]
+    if results.imported:
+        return sections
+    return [
+        *sections,
+        *_filled(
+            "Capacity, energy and counters", [*bars.resource_plots(results), *evidence.windows(results.rows)]
+        ),
+        evidence.what_ran(results.rows, results.cells),
+        evidence.output_checks(results.cells),
+        *kernel_sections,
+        environment.environment(results),
+        environment.reproduce(results, answers(results)),
+    ]
+
+
+def _filled(title: str, blocks: list[Block]) -> list[Section]:
+    return [Section(title, blocks)] if blocks else []
+
+
+def _against(first: Results, later: Results) -> list[Section]:
+    if not (found := list(across(first, later))):
+        return []
+    metrics = list(dict.fromkeys(metric for each in found for metric in each.ratios))
+    body = [
+        [each.row.cell.name, each.row.point, *(judged(each.ratios.get(m), m) for m in metrics)]
+        for each in found
+    ]
+    warning = (
+        f"This run over {caption(first).partition('. ')[0]}. Separate runs share no blocks, so a ratio "
+        "includes "
+        "whatever differs between their machines, and its interval does not. `attnsweep gate` allows for "
+        "that."
+    )
+    table = Table(["cell", "point", *map(metric_title, metrics)], body, 2)
+    return [Section(f"Against {Path(first.source).resolve().name}", [warning, table], level=3)]
 
 
 def _write_pages(document: list[Section], out: Path) -> None:

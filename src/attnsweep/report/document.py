@@ -18,8 +18,10 @@ class Table:
 @dataclass(frozen=True)
 class Plot:
     title: str
-    path: str
+    path: str  # with no extension
     png: bytes
+    svg: bytes
+    width_in: float
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,7 @@ def _markdown(block: Block) -> str:
             lines = [list(map(_escaped, header)), rule, *(list(map(_escaped, row)) for row in rows)]
             return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
         case Plot(title, path):
-            return f"![{_escaped(title)}]({path})"
+            return f"![{_escaped(title)}]({path}.png)"
         case Bullets(items):
             return "\n".join(f"- {_escaped(item)}" for item in items)
         case Code(text):

@@ -2,9 +2,10 @@
 
 import math
 
-from attnsweep.analysis.compare import Comparison
+from attnsweep.analysis.compare import verdict_of
 from attnsweep.analysis.intervals import Estimate
-from attnsweep.analysis.results import Row
+from attnsweep.analysis.metrics import metric_title, metric_unit
+from attnsweep.analysis.results import Results, Row
 from attnsweep.suite.model import cell_name
 
 NOTHING = "–"
@@ -26,12 +27,24 @@ def with_interval(estimate: Estimate | None) -> str:
     return f"{figure(estimate.value)} ±{spread:.{1 if spread < 0.1 else 0}%}"
 
 
-def ratio(comparison: Comparison, metric: str) -> str:
-    if (estimate := comparison.ratios.get(metric)) is None:
+def times(ratio: Estimate, digits: int = 3) -> str:
+    if ratio.low is None:
+        return f"{ratio.value:.{digits}f}× (no interval)"
+    return f"{ratio.value:.{digits}f}× ({ratio.low:.{digits}f} to {ratio.high:.{digits}f})"
+
+
+def judged(ratio: Estimate | None, metric: str) -> str:
+    if ratio is None:
         return NOTHING
-    if estimate.low is None:
-        return f"{estimate.value:.3f}× (no interval)"
-    return f"{estimate.value:.3f}× ({estimate.low:.3f} to {estimate.high:.3f}) {comparison.verdict(metric)}"
+    return times(ratio) + ("" if ratio.low is None else f" {verdict_of(ratio, metric)}")
+
+
+def heading(metric: str) -> str:
+    return f"{metric_title(metric)}, {metric_unit(metric)}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 'es' if noun.endswith('ch') else 's'}"
 
 
 def context(labels: dict[str, str] | None) -> str:
@@ -58,8 +71,28 @@ def describe_point(row: Row) -> str:
     if settings.get("concurrency"):
         capped = settings.get("rate") or settings.get("replay")
         parts.append(f"{'at most ' if capped else ''}{settings['concurrency']} at once")
-    if settings.get("duration_s"):
+    if limits := settings.get("limits"):
+        parts.append(
+            "within " + " and ".join(f"{metric_title(m)} {limit:g} ms" for m, limit in limits.items())
+        )
+    elif settings.get("duration_s"):
         parts.append(f"for {settings['duration_s']:g} s")
     elif settings.get("requests"):
         parts.append(f"{settings['requests']} requests")
     return ", ".join(parts)
+
+
+def caption(results: Results) -> str:
+    """What must stand beside the figures wherever they go."""
+    parts = [f"{results.model} on {results.device or 'an unnamed device'}"]
+    if counts := sorted({len(row.observations) for row in results.rows if row.ranked}):
+        fewest = f"{counts[0]} to " if len(counts) > 1 else ""
+        repeats = fewest + counted(counts[-1], "repeat" if results.imported else "launch")
+        parts.append(f"{repeats} a cell, {'with 95% intervals' if counts[-1] > 1 else 'so no intervals'}")
+    if any(cell.dummy_weights for cell in results.cells):
+        parts.append("Dummy weights")
+    if fixed := sorted({cell.acceptance_length for cell in results.cells if cell.acceptance_length}):
+        parts.append(f"Speculation at a set acceptance length of {', '.join(map('{:g}'.format, fixed))}")
+    if results.engine == "llamacpp":
+        parts.append("llama.cpp: this is not the GPU comparison")
+    return ". ".join(parts) + "."

@@ -1,0 +1,67 @@
+"""The search for the highest request rate at which a server stays within latency limits."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from attnsweep.analysis.metrics import figures, metric_title
+from attnsweep.client.records import RequestRecord
+from attnsweep.store.records import Trial
+
+RESOLUTION = 0.02
+_MOST_TRIALS = 16
+_MOST_HALVINGS = 4
+# Overload by this share makes each second of a trial add that much to the wait for a first token.
+_MOST_QUEUE_GROWTH = 0.02
+
+
+def missed(records: Sequence[RequestRecord], duration_s: float, limits_ms: Mapping[str, float]) -> list[str]:
+    """Why a trial does not count as held."""
+    found = figures(records, duration_s)
+    reasons = [f"{found['failed']} requests failed"] if found["failed"] else []
+    for metric, limit in limits_ms.items():
+        if (value := found[metric]) is not None and value > limit:
+            reasons.append(f"{metric_title(metric)} was {value:,.0f} ms, over {limit:g}")
+    # A short trial can end before a growing queue breaks a generous limit.
+    if (growth := _queue_growth(records)) > _MOST_QUEUE_GROWTH:
+        reasons.append(f"the queue kept growing, by {growth * 1e3:.0f} ms a second")
+    return reasons
+
+
+def next_rate(trials: Sequence[Trial]) -> float | None:
+    """Double or halve until the answer is bracketed, then bisect. None ends the search."""
+    held, refused = capacity(trials), min((trial.rate for trial in trials if trial.missed), default=None)
+    if len(trials) >= _MOST_TRIALS:
+        return None
+    if refused is None:
+        return held * 2
+    if not held:
+        return refused / 2 if len(trials) <= _MOST_HALVINGS else None
+    return math.sqrt(held * refused) if refused / held > 1 + RESOLUTION else None
+
+
+def capacity(trials: Sequence[Trial]) -> float:
+    return max((trial.rate for trial in trials if not trial.missed), default=0.0)
+
+
+def search_notes(trials: Sequence[Trial]) -> list[str]:
+    if not trials:
+        return []
+    if not capacity(trials):
+        last = trials[-1]
+        return [f"No rate met the limits. Even at {last.rate:.3g} requests/s, {'; '.join(last.missed)}."]
+    best = max((trial for trial in trials if not trial.missed), key=lambda trial: trial.rate)
+    notes = [] if any(trial.missed for trial in trials) else ["Every rate tried was held: this is a floor."]
+    if best.requests < 100:
+        notes.append(f"The best trial had {best.requests} requests, too few for a p99. Raise `duration`.")
+    return notes
+
+
+def _queue_growth(records: Sequence[RequestRecord]) -> float:
+    """Seconds of TTFT gained each second, between the medians of the trial's first and last thirds."""
+    timed = sorted((record.due_s, record.ttft_ms / 1e3) for record in records if record.ttft_ms is not None)
+    if (third := len(timed) // 3) < 2:
+        return 0.0
+    span_s, gain_s = np.median(timed[-third:], axis=0) - np.median(timed[:third], axis=0)
+    return float(gain_s / span_s) if span_s else 0.0

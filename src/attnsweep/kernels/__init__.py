@@ -1,0 +1,1 @@
+"""Attention kernels under one timing harness."""

@@ -1,0 +1,203 @@
+"""Each kernel, called as vLLM calls it. What vLLM does once a step, not once a layer, is done beforehand."""
+
+from collections.abc import Callable
+from functools import cache
+
+import torch
+
+from attnsweep.kernels.cases import PAGE_SIZE
+from attnsweep.kernels.problem import Problem
+
+Call = Callable[[int], torch.Tensor]  # from a layer's number to the output
+
+_WORKSPACE_BYTES = 512 << 20
+_FLASH_ATTN_GRAPH_SPLITS = 32
+_TRITON_GRID, _TRITON_SEGMENTS = 128, 16
+
+
+class Unsupported(Exception):
+    """The message says why."""
+
+
+def flash_attn(problem: Problem, graphs: bool) -> Call:
+    from vllm.vllm_flash_attn import flash_attn_varlen_func, get_scheduler_metadata
+
+    case, size = problem.case, problem.size
+    version = 3 if torch.cuda.get_device_capability()[0] == 9 else 2
+    if problem.is_fp8 and version < 3:
+        raise Unsupported("FlashAttention reads an FP8 cache only on Hopper")
+    shared = {
+        "max_seqlen_q": case.query_len,
+        "max_seqlen_k": case.context,
+        "cu_seqlens_q": problem.query_starts,
+        "causal": True,
+    }
+    options = {}
+    if version == 3:
+        splits = _FLASH_ATTN_GRAPH_SPLITS if graphs and case.phase != "prefill" else 0
+        schedule = get_scheduler_metadata(
+            batch_size=case.batch,
+            num_heads_q=size.query_heads,
+            num_heads_kv=size.kv_heads,
+            headdim=size.head_size,
+            cache_seqlens=problem.context_lens,
+            qkv_dtype=problem.cache_dtype,
+            page_size=PAGE_SIZE,
+            num_splits=splits,
+            **shared,
+        )
+        options = {"scheduler_metadata": schedule, "num_splits": splits}
+        options |= dict.fromkeys(("q_descale", "k_descale", "v_descale"), _unit_scales(problem))
+
+    def call(layer: int) -> torch.Tensor:
+        flash_attn_varlen_func(
+            problem.cache_dtype_queries,
+            *problem.layers[layer],
+            out=problem.out,
+            seqused_k=problem.context_lens,
+            softmax_scale=problem.scale,
+            block_table=problem.block_table,
+            fa_version=version,
+            **shared,
+            **options,
+        )
+        return problem.out
+
+    return call
+
+
+def flashinfer_xqa(problem: Problem, graphs: bool) -> Call:
+    from flashinfer.decode import trtllm_batch_decode_with_kv_cache
+
+    if problem.case.phase != "decode":
+        raise Unsupported("vLLM uses XQA only to decode one token a sequence")
+    if torch.cuda.get_device_capability()[0] != 9:
+        raise Unsupported("vLLM uses XQA only on Hopper")
+    workspace = _workspace("xqa")
+
+    def call(layer: int) -> torch.Tensor:
+        trtllm_batch_decode_with_kv_cache(
+            query=problem.queries,
+            kv_cache=problem.layers[layer],
+            workspace_buffer=workspace,
+            block_tables=problem.block_table,
+            seq_lens=problem.context_lens,
+            max_seq_len=problem.case.context,
+            bmm1_scale=problem.scale,
+            bmm2_scale=1.0,
+            out=problem.out,
+            kv_layout="NHD",
+            backend="xqa",
+        )
+        return problem.out
+
+    return call
+
+
+def flashinfer_native(problem: Problem, graphs: bool) -> Call:
+    import flashinfer
+
+    case, size = problem.case, problem.size
+    queries = (
+        problem.cache_dtype_queries if torch.cuda.get_device_capability()[0] in (9, 10) else problem.queries
+    )
+    pages = (
+        torch.arange(case.batch + 1, dtype=torch.int32) * problem.pages_each,
+        problem.block_table.flatten(),
+        torch.full((case.batch,), (case.context - 1) % PAGE_SIZE + 1, dtype=torch.int32),
+    )
+    heads = size.query_heads, size.kv_heads, size.head_size, PAGE_SIZE
+    options = {
+        "sm_scale": problem.scale,
+        "q_data_type": queries.dtype,
+        "kv_data_type": problem.cache_dtype,
+        "o_data_type": torch.bfloat16,
+    }
+    if case.phase == "decode":
+        names = ("paged_kv_indptr_buffer", "paged_kv_indices_buffer", "paged_kv_last_page_len_buffer")
+        buffers = (
+            {name: each.cuda().clone() for name, each in zip(names, pages, strict=True)} if graphs else {}
+        )
+        wrapper = flashinfer.BatchDecodeWithPagedKVCacheWrapper(
+            _workspace("native"), "NHD", use_cuda_graph=graphs, use_tensor_cores=True, **buffers
+        )
+        wrapper.plan(*pages, *heads, **options)
+    else:
+        wrapper = flashinfer.BatchPrefillWithPagedKVCacheWrapper(_workspace("native"), "NHD")
+        wrapper.plan(problem.query_starts.cpu(), *pages, *heads, causal=True, **options)
+
+    def call(layer: int) -> torch.Tensor:
+        wrapper.run(queries, problem.layers[layer], q_scale=1.0, k_scale=1.0, v_scale=1.0, out=problem.out)
+        return problem.out
+
+    return call
+
+
+def triton(problem: Problem, graphs: bool) -> Call:
+    from vllm.v1.attention.ops.triton_unified_attention import unified_attention
+    from vllm.v1.kv_cache_interface import KVQuantMode
+
+    case, size, scales = problem.case, problem.size, _unit_scales(problem)
+    most_split = _TRITON_GRID // size.kv_heads  # larger batches fill the card without splitting sequences
+    segments = (most_split, size.query_heads, _TRITON_SEGMENTS)
+    options = {
+        "q_descale": torch.ones((), device="cuda") if problem.is_fp8 else None,
+        "k_descale": scales,
+        "v_descale": scales,
+        "kv_quant_mode": KVQuantMode.FP8_PER_TENSOR if problem.is_fp8 else KVQuantMode.NONE,
+        "seq_threshold_3D": most_split,
+        "num_par_softmax_segments": _TRITON_SEGMENTS,
+        "softmax_segm_output": torch.empty(*segments, 1 << (size.head_size - 1).bit_length(), device="cuda"),
+        "softmax_segm_max": torch.empty(segments, device="cuda"),
+        "softmax_segm_expsum": torch.empty(segments, device="cuda"),
+    }
+
+    def call(layer: int) -> torch.Tensor:
+        unified_attention(
+            problem.cache_dtype_queries,
+            *problem.layers[layer],
+            out=problem.out,
+            cu_seqlens_q=problem.query_starts,
+            max_seqlen_q=case.query_len,
+            seqused_k=problem.context_lens,
+            max_seqlen_k=case.context,
+            softmax_scale=problem.scale,
+            causal=True,
+            window_size=(-1, -1),
+            block_table=problem.block_table,
+            softcap=0,
+            **options,
+        )
+        return problem.out
+
+    return call
+
+
+def sdpa(problem: Problem, graphs: bool) -> Call:
+    """The baseline. It can't follow a page table, so it gets the same cache in one piece."""
+    from torch.nn.attention.bias import causal_lower_right
+
+    if problem.is_fp8:
+        raise Unsupported("torch SDPA reads no FP8 cache")
+    case, layers = problem.case, problem.unpaged()
+    queries = problem.queries.unflatten(0, (case.batch, case.query_len)).transpose(1, 2)
+    mask = causal_lower_right(case.query_len, case.context) if case.query_len > 1 else None
+
+    def call(layer: int) -> torch.Tensor:
+        attend = torch.nn.functional.scaled_dot_product_attention
+        return attend(queries, *layers[layer], attn_mask=mask, enable_gqa=True).transpose(1, 2)
+
+    return call
+
+
+CALLS = {each.__name__: each for each in (flash_attn, flashinfer_xqa, flashinfer_native, triton, sdpa)}
+
+
+def _unit_scales(problem: Problem) -> torch.Tensor:
+    return torch.ones((), device="cuda").expand(problem.case.batch, problem.size.kv_heads)
+
+
+@cache
+def _workspace(_owner: str) -> torch.Tensor:
+    """XQA keeps semaphores in its own, which must start at zero."""
+    return torch.zeros(_WORKSPACE_BYTES, dtype=torch.uint8, device="cuda")

@@ -1,0 +1,94 @@
+"""The attention problems to time, and the least work that each one takes."""
+
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from attnsweep.engines.dimensions import Dimensions
+from attnsweep.store.changes import point_settings
+from attnsweep.suite.model import Suite
+
+KERNELS = ("flash_attn", "flashinfer_xqa", "flashinfer_native", "triton", "sdpa")
+KV_CACHES = ("bf16", "fp8")
+PHASES = ("decode", "verify", "prefill")
+PAGE_SIZE = 16
+
+_BATCHES, _CONTEXTS = (1, 8, 32, 64), (1024, 8192, 16384, 32768)
+_MOST_CACHED_TOKENS = 64 * 8192
+_PREFILL_STEP_TOKENS = 8192  # what vLLM schedules at once on an H100
+_USUAL_DRAFT_TOKENS = 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class Case:
+    """`batch` sequences of `context` tokens, of which the last `query_len` attend."""
+
+    phase: str
+    kv_cache: str
+    batch: int
+    context: int
+    query_len: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.phase}-{self.kv_cache}-{self.batch}x{self.context}-q{self.query_len}"
+
+    def cache_bytes(self, size: Dimensions) -> int:
+        return (
+            self.batch
+            * self.context
+            * 2
+            * size.kv_heads
+            * size.head_size
+            * (1 if self.kv_cache == "fp8" else 2)
+        )
+
+    def bytes_moved(self, size: Dimensions) -> int:
+        """The cache read once, 16-bit queries read and 16-bit output written."""
+        return (
+            self.cache_bytes(size) + 2 * 2 * self.batch * self.query_len * size.query_heads * size.head_size
+        )
+
+    def flops(self, size: Dimensions) -> int:
+        """A multiply and an add, in each of two products, for every pair that the causal mask leaves."""
+        pairs = self.query_len * self.context - self.query_len * (self.query_len - 1) // 2
+        return 4 * self.batch * pairs * size.query_heads * size.head_size
+
+
+def serving_shape(settings: dict[str, Any]) -> tuple[int, int] | None:
+    """The batch and mean context of a point's decode steps, if the point fixes them."""
+    input_len, output_len = settings.get("input_len"), settings.get("output_len")
+    if not settings.get("concurrency") or settings.get("rate") or settings.get("replay"):
+        return None
+    if not isinstance(input_len, int) or not isinstance(output_len, int):
+        return None
+    return settings["concurrency"], settings.get("prefix_len", 0) + input_len + output_len // 2
+
+
+def cases(suite: Suite | None = None, phases: Iterable[str] = PHASES) -> list[Case]:
+    """The standard grid, and the shapes of the suite's workloads."""
+    shapes = [
+        shape
+        for shape in itertools.product(_BATCHES, _CONTEXTS)
+        if shape[0] * shape[1] <= _MOST_CACHED_TOKENS
+    ]
+    shapes += [
+        shape for point in (suite.points if suite else []) if (shape := serving_shape(point_settings(point)))
+    ]
+    drafts = {
+        cell.setup.speculation.tokens for cell in (suite.cells if suite else []) if cell.setup.speculation
+    }
+
+    def query_lens(phase: str, batch: int) -> list[int]:
+        if phase == "verify":
+            return [tokens + 1 for tokens in sorted(drafts or [_USUAL_DRAFT_TOKENS])]
+        return [max(1, _PREFILL_STEP_TOKENS // batch) if phase == "prefill" else 1]
+
+    return [
+        Case(phase=phase, kv_cache=kv_cache, batch=batch, context=context, query_len=min(query_len, context))
+        for phase in phases
+        for batch, context in sorted(set(shapes))
+        for query_len in query_lens(phase, batch)
+        for kv_cache in KV_CACHES
+    ]

@@ -1,0 +1,63 @@
+"""`attnsweep kernels`: every kernel on every case, into kernels.csv."""
+
+import importlib.util
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+
+from attnsweep.engines.base import Say
+from attnsweep.engines.dimensions import dimensions
+from attnsweep.errors import MachineError, UserError, suggest
+from attnsweep.kernels.cases import KERNELS, PHASES, cases
+from attnsweep.store.folder import is_run, open_run
+from attnsweep.store.kernels import KernelRow, write_kernels
+from attnsweep.suite.model import Suite
+from attnsweep.suite.runner import load_runner
+
+DEFAULT_MODEL = "shape:llama-3.1-8b"
+
+
+def unavailable() -> str | None:
+    """Why kernels can't be timed here, if they can't."""
+    if importlib.util.find_spec("torch") is None:
+        return "kernel benchmarks need an NVIDIA GPU, and the `gpu` extra in attnsweep's own environment."
+    import torch
+
+    return (
+        None if torch.cuda.is_available() else "kernel benchmarks need an NVIDIA GPU, and torch finds none."
+    )
+
+
+def suite_for(out: Path, runner: str | None) -> Suite | None:
+    """The sweep whose shapes are wanted: a runner's, or that of the run in `out`."""
+    if runner:
+        return load_runner(runner).suite
+    return open_run(out).manifest.suite if is_run(out) else None
+
+
+def run_kernels(
+    out: Path, suite: Suite | None, model: str | None, kernels: Sequence[str], phases: Sequence[str], say: Say
+) -> list[KernelRow]:
+    for given, known in ((kernels, KERNELS), (phases, PHASES)):
+        if unknown := [name for name in given if name not in known]:
+            raise UserError(f"unknown kernel or phase '{unknown[0]}'. {suggest(unknown[0], known)}")
+    model = model or (suite.model if suite else DEFAULT_MODEL)
+    dimensions(model)  # a wrong name is the user's to mend, with or without a card
+    if reason := unavailable():
+        raise MachineError(reason)
+    from attnsweep.kernels.harness import Harness
+
+    harness, rows, every = Harness(model), [], cases(suite, phases or PHASES)
+    for number, case in enumerate(every, 1):
+        # The graph-replayed row of a case comes first.
+        measured = [
+            harness.measure(case, *each)[0] for each in itertools.product(kernels or KERNELS, (True, False))
+        ]
+        rows += measured
+        write_kernels(out, rows)
+        times = [
+            f"{row.kernel} {f'{row.median_us:,.1f} µs' if row.median_us else row.status}"
+            for row in measured[::2]
+        ]
+        say(f"[{number}/{len(every)}] {case.name}: {', '.join(times)}")
+    return rows

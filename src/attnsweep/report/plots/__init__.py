@@ -1,0 +1,1 @@
+"""Plots. Each answers the question in its title."""

@@ -1,0 +1,200 @@
+"""The backends side by side: a line for each cell, and a panel for each point."""
+
+import textwrap
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
+
+from attnsweep.analysis.intervals import Estimate
+from attnsweep.analysis.metrics import CAPACITY, HEADLINE, higher_is_better
+from attnsweep.analysis.results import Results, Row
+from attnsweep.report.document import Plot
+from attnsweep.report.plots.canvas import colour, coloured_axis, finish, log_scale, panels, swatches
+from attnsweep.report.wording import caption, context, describe_point, figure, heading
+
+_MOST_CELLS, _MOST_PANELS = 96, 12
+_QUESTIONS = {
+    "output_throughput": "delivers the most output tokens a second",
+    "median_ttft_ms": "gives the first token soonest",
+    "median_tpot_ms": "takes the least time per output token",
+    "median_itl_ms": "leaves the shortest gap between token events",
+    CAPACITY: "holds the most load within the limits",
+}
+_SPREADS = {"ttft": "the wait for the first token", "itl": "the gap between token events"}
+
+
+@dataclass(frozen=True)
+class _Slot:
+    """Where one row is drawn."""
+
+    panel: Axes
+    at: float
+    height: float
+    colour: str
+
+
+def metric_plots(results: Results) -> list[Plot]:
+    return [plot for metric in (*HEADLINE, CAPACITY) for plot in _metric_plot(results, metric)]
+
+
+def _metric_plot(results: Results, metric: str) -> list[Plot]:
+    points = _points(results, lambda row: metric in row.comparable([metric]) and bool(row.by_block(metric)))
+    label = f"{heading(metric)} ({'higher' if higher_is_better(metric) else 'lower'} is better)"
+    return _bars(results, points, metric, _QUESTIONS[metric], label, lambda row: row.estimate(metric))
+
+
+def resource_plots(results: Results) -> list[Plot]:
+    def thousands(row: Row) -> Estimate | None:
+        tokens = row.cell.effective.get("kv_capacity_tokens")
+        return Estimate(int(tokens) / 1e3, 1) if tokens else None
+
+    energy = "joules_per_output_token"
+    # llama.cpp's cache has the size that it was told to have.
+    sized = _points(results, lambda row: results.engine != "llamacpp" and thousands(row) is not None)[:1]
+    return [
+        *_bars(
+            results,
+            sized,
+            "kv_capacity",
+            "fits the most tokens in its KV cache",
+            "thousands of tokens",
+            thousands,
+            titled=False,
+        ),
+        *_bars(
+            results,
+            _points(results, lambda row: bool(row.by_block(energy))),
+            "energy",
+            "spends the least energy on a token",
+            "GPU joules per output token (lower is better)",
+            lambda row: row.estimate(energy),
+        ),
+    ]
+
+
+def distribution_plots(results: Results) -> list[Plot]:
+    return [plot for latency in _SPREADS if (plot := _distribution(results, latency))]
+
+
+def _distribution(results: Results, latency: str) -> Plot | None:
+    def draw(slot: _Slot, row: Row) -> None:
+        samples = [each.samples_ms[latency] for each in row.observations if latency in each.samples_ms]
+        if samples and row.ranked:
+            # Two events in one read have no gap, which a logarithmic axis can't show.
+            p1, p25, p50, p75, p99 = np.maximum(
+                np.percentile(np.concatenate(samples), [1, 25, 50, 75, 99]), 0.01
+            )
+            slot.panel.plot(
+                [p1, p99], [slot.at] * 2, color=slot.colour, linewidth=1, marker="|", markersize=5
+            )
+            slot.panel.barh(slot.at, p75 - p25, slot.height, left=p25, color=slot.colour)
+            slot.panel.plot([p50], [slot.at], color="black", marker=".", markersize=4)
+
+    if not (
+        points := _points(results, lambda row: any(latency in each.samples_ms for each in row.observations))
+    ):
+        return None
+    canvas, drawn = _grid(results, points, f"{latency.upper()}, ms", draw, titled=True)
+    for panel in drawn:
+        panel.use_sticky_edges = False
+        log_scale(panel, "x")
+    key = "Lines run from p1 to p99, boxes from p25 to p75, and the dot is the median, over all launches."
+    title = f"How widely does {_SPREADS[latency]} vary?"
+    return finish(
+        canvas,
+        f"{latency}_distribution",
+        title,
+        f"{key} {caption(results)}",
+        swatches(*coloured_axis(results)),
+    )
+
+
+def _points(results: Results, has_data: Callable[[Row], bool]) -> list[str]:
+    if len(results.cells) > _MOST_CELLS:
+        return []
+    return list(dict.fromkeys(row.point for row in results.rows if row.ranked and has_data(row)))[
+        :_MOST_PANELS
+    ]
+
+
+def _bars(
+    results: Results,
+    points: list[str],
+    name: str,
+    question: str,
+    label: str,
+    value: Callable[[Row], Estimate | None],
+    titled: bool = True,
+) -> list[Plot]:
+    if not points:
+        return []
+    canvas, drawn = _grid(
+        results, points, label, lambda slot, row: _bar(slot, row, value(row) if row.ranked else None), titled
+    )
+    for panel in drawn:
+        panel.set_xlim(0, panel.get_xlim()[1] * 1.14)
+        panel.xaxis.set_major_locator(MaxNLocator(5))
+    axis, labels = coloured_axis(results)
+    legend = swatches(axis, labels)
+    if any(row.status == "degraded" for row in results.rows):
+        legend.append(Patch(facecolor="#777777", edgecolor="white", hatch="///", label="degraded"))
+    subject = "backend" if axis == "attention" else f"{axis} setting" if axis else "cell"
+    return [finish(canvas, name, f"Which {subject} {question}?", caption(results), legend)]
+
+
+def _grid(
+    results: Results, points: list[str], label: str, draw: Callable[[_Slot, Row], None], titled: bool
+) -> tuple[Figure, list[Axes]]:
+    axis, labels = coloured_axis(results)
+
+    def group(row: Row) -> str:
+        others = {name: value for name, value in row.cell.labels.items() if name != axis}
+        return textwrap.fill(context(others), 48) if others else ""
+
+    groups = list(dict.fromkeys(map(group, results.rows)))
+    size = (3.3, 1.0 + len(groups) * (0.2 * len(labels) + 0.1))
+    canvas, drawn = panels(len(points), size, margin=0.07 * min(48, max(map(len, groups))), sharey=True)
+    for panel, point in zip(drawn, points, strict=True):
+        for row in results.at(point):
+            own = row.cell.labels.get(axis, "")
+            at = groups.index(group(row)) + (labels.index(own) - (len(labels) - 1) / 2) * 0.8 / len(labels)
+            draw(_Slot(panel, at, 0.72 / len(labels), colour(own, labels)), row)
+        if titled:
+            panel.set_title(f"{point}\n{textwrap.fill(describe_point(results.at(point)[0]), 38)}", fontsize=9)
+        panel.set_xlabel(label, fontsize=8.5)
+        panel.set_yticks(range(len(groups)), groups)
+        panel.set_ylim(len(groups) - 0.5, -0.5)
+        panel.tick_params(axis="y", length=0)
+    return canvas, drawn
+
+
+def _bar(slot: _Slot, row: Row, estimate: Estimate | None) -> None:
+    text, end = "no samples" if row.ranked else str(row.status), 0.0
+    if estimate:
+        hatch = "///" if row.status == "degraded" else None
+        slot.panel.barh(
+            slot.at,
+            estimate.value,
+            slot.height,
+            color=slot.colour,
+            hatch=hatch,
+            edgecolor="white",
+            linewidth=0,
+        )
+        end = min(estimate.high or estimate.value, 2 * estimate.value)  # a wider one would flatten the bars
+        if estimate.low is not None:
+            slot.panel.plot(
+                [estimate.low, end], [slot.at] * 2, color="black", linewidth=1, marker="|", markersize=5
+            )
+        remarks = [*([f"{row.total('failed')} failed"] if row.total("failed") else []), *row.flags]
+        remarks += [f"up to {figure(estimate.high)}"] if (estimate.high or 0) > end else []
+        text = figure(estimate.value) + (f" ({', '.join(remarks)})" if remarks else "")
+    ink = "black" if estimate else slot.colour
+    slot.panel.annotate(
+        text, (end, slot.at), (4, 0), textcoords="offset points", va="center", fontsize=8, color=ink
+    )

@@ -1,0 +1,110 @@
+"""What every plot shares: its colours, frame, caption and file formats."""
+
+import io
+import textwrap
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import matplotlib
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
+from attnsweep.analysis.results import Results
+from attnsweep.report.document import Plot
+
+# Okabe and Ito's colours, which stay apart under colour blindness.
+COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#999999")
+MARKERS = "osD^vPX*"
+_BACKENDS = {
+    "flash_attn": 0,
+    "flashinfer": 1,
+    "flashinfer_xqa": 1,
+    "flashinfer_native": 5,
+    "triton": 2,
+    "sdpa": 7,
+}
+_PANELS_ACROSS = 3
+
+# Names are text, never TeX; and a fixed salt makes the same data give the same file.
+_STYLE: Any = {"text.parse_math": False, "font.size": 9, "svg.hashsalt": "attnsweep"}
+
+
+def style() -> AbstractContextManager[None]:
+    return matplotlib.rc_context(_STYLE)
+
+
+def colour(label: str, labels: Sequence[str]) -> str:
+    return COLOURS[
+        _BACKENDS[label] if set(labels) <= _BACKENDS.keys() else labels.index(label) % len(COLOURS)
+    ]
+
+
+def coloured_axis(results: Results) -> tuple[str, list[str]]:
+    """The axis that colours stand for, and those of its values that were run."""
+    fitting = [axis for axis, labels in results.axes.items() if 1 < len(labels) <= len(COLOURS)]
+    axis = "attention" if "attention" in fitting else next(iter(fitting), "")
+    present = {cell.labels.get(axis, "") for cell in results.cells}
+    return axis, [label for label in results.axes.get(axis, [""]) if label in present]
+
+
+def swatches(axis: str, labels: Sequence[str]) -> list[Artist]:
+    named = axis in ("attention", "kernel")
+    return [
+        Patch(color=colour(label, labels), label=label if named else f"{axis}={label}")
+        for label in labels
+        if axis
+    ]
+
+
+def panels(
+    count: int,
+    size: tuple[float, float],
+    *,
+    margin: float = 0.0,
+    across: int = _PANELS_ACROSS,
+    sharey: bool = False,
+) -> tuple[Figure, list[Axes]]:
+    """`size` is each panel's, in inches. `margin` is for labels at the left."""
+    across = min(count, across)
+    down = -(-count // across)
+    canvas = Figure((max(7.5, size[0] * across + margin), 1.3 + down * size[1]), layout="constrained")
+    every = list(canvas.subplots(down, across, sharey=sharey, squeeze=False).flatten())
+    for at, panel in enumerate(every):
+        panel.set_visible(at < count)
+        panel.spines[["top", "right"]].set_visible(False)
+    return canvas, every[:count]
+
+
+def log_scale(panel: Axes, which: str) -> None:
+    (panel.set_xscale if which == "x" else panel.set_yscale)("log")
+    axis = panel.xaxis if which == "x" else panel.yaxis
+    low, high = axis.get_view_interval()
+    steps = (
+        (1.0,) if high / low > 200 else (1.0, 2.0, 5.0) if high / low > 5 else (1.0, 1.5, 2.0, 3.0, 5.0, 7.0)
+    )
+    axis.set_major_locator(LogLocator(subs=steps))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
+    axis.set_minor_formatter(NullFormatter())
+
+
+def finish(canvas: Figure, name: str, title: str, caption: str, legend: Sequence[Artist]) -> Plot:
+    width = canvas.get_figwidth()
+    canvas.suptitle(title, fontsize=13, fontweight="bold")
+    longest = max((len(str(handle.get_label())) for handle in legend), default=1)
+    canvas.legend(
+        handles=legend,
+        loc="outside lower center",
+        ncols=max(1, min(6, int(width * 13 / (longest + 8)))),
+        frameon=False,
+        title=textwrap.fill(caption, int(width * 15)),
+        title_fontsize=8,
+    )
+    png, svg = io.BytesIO(), io.BytesIO()
+    canvas.savefig(png, format="png", dpi=110, metadata={"Software": None})
+    canvas.set_layout_engine("none")  # it is laid out now, which is most of the work
+    canvas.savefig(svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
+    return Plot(title, f"plots/{name}", png.getvalue(), svg.getvalue(), width)

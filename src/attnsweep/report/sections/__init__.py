@@ -1,0 +1,1 @@
+"""What a sweep's report says, a module for each part."""

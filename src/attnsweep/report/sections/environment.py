@@ -1,0 +1,57 @@
+"""Where a sweep ran, where its time went, and how to make it again."""
+
+import shlex
+from pathlib import Path
+
+from attnsweep.analysis.answers import Answer
+from attnsweep.analysis.results import Results
+from attnsweep.report.document import Block, Bullets, Code, Section, Table
+
+_PHASES = {
+    "compile": "compiling ahead, several cells at once",
+    "import": "importing the engine, to fork from",
+    "start": "starting servers",
+    "warm-up": "warming up",
+    "measure": "measuring",
+    "check": "checking output",
+    "stop": "stopping servers",
+}
+
+
+def environment(results: Results) -> Section:
+    facts = [
+        f"Machine {m.id}: {f'{m.gpu_count} × {m.gpu}, ' if m.gpu else ''}{m.cpu}, {m.cores} cores, {m.system}"
+        for m in results.machines
+    ]
+    for cell in [cell for cell in results.cells if cell.effective] or results.cells:
+        version = cell.effective.get("engine_version")
+        software = ({results.engine or "engine": version} if version else {}) | cell.versions
+        facts.append("Software: " + ", ".join(f"{name} {version}" for name, version in software.items()))
+    total_s = sum(results.phases_s.values()) or 1
+    spent = [
+        [doing, f"{results.phases_s[phase]:,.0f}", f"{results.phases_s[phase] / total_s:.0%}"]
+        for phase, doing in _PHASES.items()
+        if results.phases_s.get(phase, 0) >= 0.5
+    ]
+    time_table = [Table(["where the time went", "seconds", "share"], spent)] if spent else []
+    return Section("Environment", [Bullets(list(dict.fromkeys(facts))), *time_table])
+
+
+def reproduce(results: Results, found: list[Answer]) -> Section:
+    folder = shlex.quote(Path(results.source).resolve().name)
+    lines = [
+        f"attnsweep run {folder}/runner.yaml --out again",
+        *(["attnsweep kernels --out again"] if results.kernels else []),
+    ]
+    blocks: list[Block] = [
+        "To measure it again, from the folder that holds this one:",
+        Code("\n".join(lines)),
+    ]
+    points_by_command: dict[tuple[str, str], list[str]] = {}
+    for answer in found:
+        cell = answer.leader.cell
+        points_by_command.setdefault((cell.name, cell.plain_command), []).append(answer.leader.point)
+    for (name, command), points in points_by_command.items():
+        blocks += [f"To serve with {name}, which measured best at {', '.join(points)}:", Code(command)]
+    commands = "\n\n".join(f"# {cell.name}\n{shlex.join(cell.command)}" for cell in results.cells)
+    return Section("Commands", [*blocks, "Each cell as it was launched:", Code(commands)])

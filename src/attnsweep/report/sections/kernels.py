@@ -1,0 +1,117 @@
+"""The attention kernels, and how much of the serving results they explain."""
+
+from collections import Counter
+
+from attnsweep.analysis.kernel_gaps import Gap
+from attnsweep.report.document import Block, Bullets, Section, Table
+from attnsweep.report.plots.kernels import roofline, winners
+from attnsweep.report.wording import NOTHING, context, counted, figure
+from attnsweep.store.kernels import KernelRow
+
+
+def kernels(rows: list[KernelRow], gaps: list[Gap]) -> list[Section]:
+    if not rows:
+        return []
+    first = rows[0]
+    rates = ", ".join(
+        f"{rate:,.0f} TFLOP/s in {kind}" for kind, rate in {r.kv_cache: r.matrix_tflops for r in rows}.items()
+    )
+    method = (
+        f"One attention layer of {first.model} ({first.query_heads} query heads, {first.kv_heads} KV heads "
+        "of size "
+        f"{first.head_size}) on {first.gpu}, with {first.versions}. Each kernel was checked against float32 "
+        "attention. "
+        f"In the same run the card copied {first.copy_tb_per_s:.2f} TB/s, and multiplied matrices at {rates}."
+    )
+    caption = f"One layer of {first.model} on {first.gpu}, replayed from a CUDA graph."
+    plots: list[Block] = (
+        [winners(rows, caption), roofline(rows, caption)] if any(row.median_us for row in rows) else []
+    )
+    return [
+        Section("Kernels", [method, *plots]),
+        *([_gaps(gaps)] if gaps else []),
+        Section("Kernel errors", [_errors(rows), Bullets(untimed(rows))], level=3),
+        Section("Kernel times", [_times(rows)], level=3),
+    ]
+
+
+def untimed(rows: list[KernelRow]) -> list[str]:
+    counts = Counter((row.kernel, row.status, row.reason) for row in rows if row.status != "ok")
+    return [
+        f"{kernel} is {status} in {counted(count, 'row')}: {reason}."
+        for (kernel, status, reason), count in counts.items()
+    ]
+
+
+def _gaps(gaps: list[Gap]) -> Section:
+    body = []
+    for gap in gaps:
+        contrast, (base, other) = gap.comparison.contrast, gap.kernels
+        spread = f" ({gap.step_range_ms[0]:+.2f} to {gap.step_range_ms[1]:+.2f})" if gap.step_range_ms else ""
+        body.append(
+            [
+                contrast.point,
+                context(gap.comparison.context),
+                f"{other.kernel} {figure(other.median_us)} µs – {base.kernel} {figure(base.median_us)} µs",
+                f"{gap.kernel_ms:+.2f}",
+                f"{gap.step_ms:+.2f}{spread}",
+                f"{gap.unexplained_ms:+.2f}",
+            ]
+        )
+    header = [
+        "point",
+        "with",
+        "kernels",
+        "kernel gap × layers, ms",
+        "gap in step time, ms",
+        "unexplained, ms",
+    ]
+    method = (
+        "Step time is median ITL. Kernels are timed at the point's concurrency and mean context. What they "
+        "leave "
+        "unexplained is the rest of the step: planning and launching on the host, quantising queries, and "
+        "graph mode."
+    )
+    return Section("Do the kernels explain the serving gap?", [method, Table(header, body, 3)], level=3)
+
+
+def _errors(rows: list[KernelRow]) -> Table:
+    groups: dict[tuple[str, str], list[KernelRow]] = {}
+    for row in rows:
+        if row.error is not None:
+            groups.setdefault((row.kernel, row.kv_cache), []).append(row)
+
+    def worst(errors: list[float | None]) -> str:
+        return f"{max(filter(None, errors)):.4f}" if any(errors) else NOTHING
+
+    body = [
+        [*key, worst([row.error for row in group]), worst([row.error_unquantised for row in group])]
+        for key, group in sorted(groups.items())
+    ]
+    return Table(["kernel", "cache", "worst relative error", "against the unquantised cache"], body, 2)
+
+
+def _times(rows: list[KernelRow]) -> Table:
+    names = list(dict.fromkeys(row.kernel for row in rows))
+    by_case: dict[tuple[str, ...], dict[str, str]] = {}
+    for row in rows:
+        case = (
+            row.phase,
+            row.kv_cache,
+            f"graphs {row.cuda_graphs}",
+            *map("{:,}".format, (row.batch, row.context, row.query_len)),
+        )
+        shown = f"{figure(row.median_us)} ({row.share_of_limit:.0%})" if row.median_us else row.status
+        by_case.setdefault(case, {})[row.kernel] = NOTHING if row.status == "unsupported" else shown
+    header = [
+        "phase",
+        "cache",
+        "mode",
+        "batch",
+        "context",
+        "queries",
+        *(f"{name}, µs (share of limit)" for name in names),
+    ]
+    return Table(
+        header, [[*case, *(times.get(name, NOTHING) for name in names)] for case, times in by_case.items()], 3
+    )
