@@ -1,0 +1,70 @@
+"""The proofs, on real vLLM servers with a small trained model. They need a Hopper card."""
+
+import importlib.util
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from support import by
+
+from attnsweep.cli.run import run_and_report
+from attnsweep.errors import ExitCode
+from attnsweep.suite.runner import load_runner
+from attnsweep.sweep.budget import Budget
+from attnsweep.sweep.gpu import Cards
+from attnsweep.sweep.job import Job
+
+HAS_HOPPER = any(name in card for card in Cards().names for name in ("H100", "H200", "H800", "H20"))
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.timeout(1800),
+    pytest.mark.skipif(
+        not (HAS_HOPPER and importlib.util.find_spec("vllm")), reason="needs a Hopper GPU and vLLM"
+    ),
+]
+
+EXPECTED = {
+    "healthy/flash_attn/bf16/speculation=off": ("ok", "reference"),
+    "healthy/flashinfer/bf16/speculation=off": ("ok", "passed"),
+    "healthy/flash_attn/fp8/speculation=off": ("ok", "passed"),
+    "healthy/flashinfer/fp8/speculation=off": ("ok", "passed"),
+    "healthy/flashinfer/fp8/ngram": ("degraded", "passed"),
+    "healthy/flash_attn/fp8_e5m2/speculation=off": ("unsupported", "not checked"),
+    "bad-scales/flash_attn/fp8/speculation=off": ("incorrect", "incorrect"),
+}
+RUNNER = {
+    "name": "proofs",
+    "model": "healthy",
+    "matrix": {
+        "model": ["healthy", "bad-scales"],
+        "attention": ["flash_attn", "flashinfer"],
+        "kv_cache": ["bf16", "fp8", "fp8_e5m2"],
+        "speculation": ["off", "ngram"],
+    },
+    "args": {
+        "max-num-seqs": 16,
+        "max-num-batched-tokens": 2048,
+        "compilation-config.cudagraph_mode": "FULL_AND_PIECEWISE",
+    },
+    "workloads": {"text": {"dataset": "text", "input_len": 896, "output_len": 64, "concurrency": 4}},
+    "launches": 1,
+    "checks": {"reference": {"model": "healthy"}},
+}
+
+
+def test_real_cells_get_the_status_they_deserve(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    subprocess.run([sys.executable, Path(__file__).with_name("tiny_llama.py"), "."], check=True)
+    Path("proofs.yaml").write_text(yaml.safe_dump(RUNNER, sort_keys=False))
+    runner = load_runner("proofs.yaml")
+    cells = [cell for cell in runner.suite.cells if cell.name in EXPECTED]
+
+    assert run_and_report(Job(runner, cells, Path("proofs"), Budget(None)), None, None) == ExitCode.FAILED
+
+    rows = by("cell", Path("proofs"))
+    assert {name: (row["status"], row["output_check"]) for name, row in rows.items()} == EXPECTED
+    assert "ran piecewise" in rows["healthy/flashinfer/fp8/ngram"]["notes"]
+    assert not any(row["unverified"] for row in rows.values())
+    assert int(float(rows["healthy/flash_attn/fp8/speculation=off"]["peak_memory_mib"])) > 1000

@@ -1,0 +1,89 @@
+"""What many tests need: the command, a runner file, a scripted server."""
+
+import contextlib
+import csv
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import yaml
+
+from attnsweep.client.target import CallError, Target
+from attnsweep.sweep.server import free_port
+
+ROOT = Path(__file__).parents[1]
+DATA = ROOT / "tests" / "data"
+SERVER = [sys.executable, str(ROOT / "tests" / "scripted_server.py")]
+ATTNSWEEP = [sys.executable, "-m", "attnsweep"]
+SHAPE = "shape:llama-3.2-1b"
+WORKLOAD = {"input_len": 16, "output_len": 8, "concurrency": 2, "requests": 4}
+
+
+def attnsweep(*arguments, code=0, **options):
+    """Run the command as a user would, and return all that it printed."""
+    done = subprocess.run([*ATTNSWEEP, *map(str, arguments)], capture_output=True, text=True, **options)
+    output = done.stdout + done.stderr
+    assert "Traceback" not in output, output
+    assert done.returncode in (code if isinstance(code, tuple) else (code,)), output
+    return output
+
+
+def write_runner(folder, flags="", **keys):
+    runner = {
+        "engine": "command",
+        "command": [*SERVER, "--port", "{port}", *flags.split()],
+        "model": "m",
+        "tokenizer": SHAPE,
+        "workloads": {"w": WORKLOAD},
+        "launches": 1,
+    } | keys
+    path = folder / "sweep.yaml"
+    path.write_text(yaml.safe_dump({k: v for k, v in runner.items() if v is not None}, sort_keys=False))
+    return path
+
+
+def summary(folder):
+    with (folder / "summary.csv").open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def by(column, folder):
+    return {row[column]: row for row in summary(folder)}
+
+
+def wait_for(condition, timeout_s=60):
+    deadline = time.monotonic() + timeout_s
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.05)
+    return found
+
+
+def living(pids_file):
+    """Those of a scripted server's recorded processes that still run."""
+    found = []
+    for pid in map(int, pids_file.read_text().split()):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
+                found.append(pid)
+    return found
+
+
+def answers(url):
+    try:
+        return bool(Target(base_url=url).call("/health"))
+    except CallError:
+        return False
+
+
+@contextlib.contextmanager
+def serving(*flags, command=SERVER):
+    port = free_port()
+    with subprocess.Popen([*command, "--port", str(port), *map(str, flags)]) as process:
+        try:
+            wait_for(lambda: answers(f"http://127.0.0.1:{port}"))
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            process.kill()
