@@ -1,25 +1,33 @@
 """Sweeps on a real Ray cluster of two nodes, both on this machine."""
 
 import json
+import os
 import subprocess
+from pathlib import Path
+from unittest import mock
 
 import psutil
 import pytest
 from support import ATTNSWEEP, attnsweep, living, summary, wait_for, write_runner
+
+from attnsweep.sweep.own_ray import kept_to_this_machine
 
 cluster_utils = pytest.importorskip("ray.cluster_utils")
 pytestmark = pytest.mark.xdist_group("ray")
 
 
 @pytest.fixture
-def cluster(monkeypatch):
-    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+def cluster():
     node = {"num_cpus": 1, "object_store_memory": 100 << 20, "node_ip_address": "127.0.0.1"}
-    made = cluster_utils.Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
-    try:
-        yield made, made.add_node(**node)
-    finally:
-        made.shutdown()
+    with mock.patch.dict(os.environ):
+        with kept_to_this_machine():
+            made = cluster_utils.Cluster(
+                initialize_head=True, head_node_args=node | {"include_dashboard": False}
+            )
+        try:
+            yield made, made.add_node(**node)
+        finally:
+            made.shutdown()
 
 
 def whole_blocks(out, cells):
@@ -59,3 +67,15 @@ def test_ray_local_starts_its_own_cluster_and_passes_errors_on(tmp_path):
     assert "'no-such-server', which is not on PATH" in attnsweep(
         "run", runner, "--out", tmp_path / "out", "--ray", "local", code=2
     )
+
+
+def test_our_own_cluster_asks_no_metadata_address():
+    from ray._common.usage import usage_lib
+
+    with (
+        mock.patch.dict(os.environ),
+        kept_to_this_machine(),
+        mock.patch.object(usage_lib, "requests") as requests,
+    ):
+        usage_lib.get_cluster_config_to_report(str(Path("~/ray_bootstrap_config.yaml").expanduser()))
+    assert not requests.mock_calls

@@ -2,9 +2,11 @@
 
 import logging
 import math
-import os
+import re
+import socket
 import time
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
 import ray
@@ -17,10 +19,12 @@ from attnsweep.suite.order import Turn, block_order
 from attnsweep.sweep.block import Block
 from attnsweep.sweep.job import Job, Ledger, with_references
 from attnsweep.sweep.material import Material
+from attnsweep.sweep.own_ray import kept_to_this_machine
 from attnsweep.sweep.progress import Display
 
 _NO_MACHINE = ""  # Ray chooses the device, so an unfinished block is never continued
 _MOST_LOSSES_IN_A_ROW = 5
+_CONNECT_S = 10
 
 
 @dataclass
@@ -77,16 +81,21 @@ class Cluster:
         return len(ledger.turns(_NO_MACHINE))
 
     def _connect(self) -> None:
-        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-        own = (
-            {"include_dashboard": False, "_node_ip_address": "127.0.0.1"} if self._address == "local" else {}
-        )
+        # Workers run the driver's own copy of attnsweep, so that both write one format.
+        environment: dict[str, Any] = {"py_modules": [attnsweep]}
         try:
-            # Workers run the driver's own copy of attnsweep, so both write one format.
-            ray.init(
-                self._address, runtime_env={"py_modules": [attnsweep]}, logging_level=logging.ERROR, **own
-            )
-        except (OSError, ValueError, RuntimeError, RayError) as error:
+            if self._address == "local":
+                environment["env_vars"] = {"HOME": str(Path.home())}
+                with kept_to_this_machine():
+                    ray.init(
+                        "local", include_dashboard=False, runtime_env=environment, logging_level=logging.ERROR
+                    )
+                return
+            if head := re.fullmatch(r"(?:ray://)?\[?([^/]+?)\]?:(\d+)", self._address):
+                # Ray itself would go on trying for minutes.
+                socket.create_connection((head[1], int(head[2])), _CONNECT_S).close()
+            ray.init(self._address, runtime_env=environment, logging_level=logging.ERROR)
+        except (OSError, OverflowError, ValueError, RuntimeError, RayError) as error:
             raise MachineError(f"can't reach a Ray cluster at {self._address}: {one_line(error)}") from error
 
     def _start_blocks(self, ledger: Ledger) -> None:
