@@ -46,6 +46,7 @@ RUNNER = {
     "args": {
         "max-num-seqs": 16,
         "max-num-batched-tokens": 2048,
+        "kv-cache-memory-bytes": 1 << 28,  # a whole card of so small a model's blocks is slow to set up
         "compilation-config.cudagraph_mode": "FULL_AND_PIECEWISE",
     },
     "workloads": {"text": {"dataset": "text", "input_len": 896, "output_len": 64, "concurrency": 4}},
@@ -67,4 +68,4 @@ def test_real_cells_get_the_status_they_deserve(tmp_path, monkeypatch):
     assert {name: (row["status"], row["output_check"]) for name, row in rows.items()} == EXPECTED
     assert "ran piecewise" in rows["healthy/flashinfer/fp8/ngram"]["notes"]
     assert not any(row["unverified"] for row in rows.values())
-    assert int(float(rows["healthy/flash_attn/fp8/speculation=off"]["peak_memory_mib"])) > 1000
+    assert int(float(rows["healthy/flash_attn/fp8/speculation=off"]["peak_memory_mib"])) > 256

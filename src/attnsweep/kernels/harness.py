@@ -52,7 +52,9 @@ class Harness:
         row = _judged(row, problem, call(0))
         if row.status != "ok":
             return row, []
-        samples_us, output = timing.device_times_us(call, len(problem.layers), graphs)
+        samples_us, output = timing.device_times_us(
+            call, len(problem.layers), graphs, hot=row.phase == "prefill"
+        )
         row = _judged(row, problem, output)
         if row.status != "ok":
             return row, []

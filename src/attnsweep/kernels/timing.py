@@ -9,18 +9,21 @@ from typing import Any
 
 import torch
 
-_SAMPLES, _WARM_UPS = 15, 3
+_FEWEST_SAMPLES, _SAMPLED_US = 5, 50_000
+# Work that is bound by arithmetic runs fast until the card reaches its power limit, so it warms up past that.
+_WARM_UP_US, _HOT_WARM_UP_US = 20_000, 200_000
 _ROUND_US, _MOST_CALLS = 2000, 256
 
 
-def device_times_us(call: Callable[[int], Any], layers: int, graphs: bool) -> tuple[list[float], Any]:
-    """Samples of one call's time, and the last call's output.
+def device_times_us(
+    call: Callable[[int], Any], layers: int, graphs: bool, hot: bool
+) -> tuple[list[float], Any]:
+    """Samples of the time of a call that has been made before, and the last call's output.
 
     A sample is the mean of a round of calls that goes through every layer. Without graphs, it includes
     the time for which the card waits for the host to launch the next one.
     """
-    call(0)  # compiles
-    once_us = min(_rounds_us(lambda: call(0), 2))
+    once_us = _rounds_us(lambda: call(0), 1)[0]
     count = layers * math.ceil(min(_ROUND_US / once_us, _MOST_CALLS) / layers)
     last: list[Any] = []
 
@@ -41,7 +44,7 @@ def device_times_us(call: Callable[[int], Any], layers: int, graphs: bool) -> tu
                 graph.capture_end()
         play = graph.replay
         last[0].fill_(math.nan)  # a graph that left the kernel out must not pass on an earlier output
-    samples = _rounds_us(play, _WARM_UPS + _SAMPLES)[_WARM_UPS:]
+    samples = _settled_us(play, _HOT_WARM_UP_US if hot else _WARM_UP_US)
     return [sample / count for sample in samples], last[0]
 
 
@@ -69,7 +72,15 @@ def matrix_flops(fp8: bool) -> float | None:
 
 
 def _median_s(work: Callable[[], Any]) -> float:
-    return median(_rounds_us(work, _WARM_UPS + _SAMPLES)[_WARM_UPS:]) / 1e6
+    """The card's limits are its best rates, so these are taken before it heats up."""
+    work()
+    return median(_settled_us(work, _WARM_UP_US)) / 1e6
+
+
+def _settled_us(play: Callable[[], Any], warm_up_us: float) -> list[float]:
+    (round_us,) = _rounds_us(play, 1)
+    warm_ups = int(warm_up_us / round_us)
+    return _rounds_us(play, warm_ups + max(_FEWEST_SAMPLES, int(_SAMPLED_US / round_us)))[warm_ups:]
 
 
 def _rounds_us(play: Callable[[], Any], rounds: int) -> list[float]:
