@@ -13,8 +13,8 @@ from attnsweep.kernels.playback import Playback
 from attnsweep.kernels.run import DEFAULT_MODEL, suite_for, unavailable
 from attnsweep.store.kernels import write_kernels
 
-if reason := unavailable():
-    pytest.skip(reason, allow_module_level=True)
+UNAVAILABLE = unavailable()
+pytestmark = pytest.mark.skipif(bool(UNAVAILABLE), reason=UNAVAILABLE or "")
 
 OUT = Path(os.environ["ATTNSWEEP_OUT"]) if os.environ.get("ATTNSWEEP_OUT") else None
 SUITE = suite_for(OUT, None) if OUT else None

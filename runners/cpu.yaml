@@ -9,6 +9,8 @@ matrix:
   kv_cache: [f16, q8_0]      # llama.cpp refuses q8_0 without flash attention
   speculation: [off, on]     # n-gram
 workloads:
-  text: {dataset: text, input_len: 96, output_len: 32, concurrency: 2, requests: 6}
+  text: {dataset: text, input_len: 64, output_len: 24, concurrency: 2, requests: 4}
 launches: 3
-checks: {prompts: 8, output_len: 16, sampled_prompts: 2, sampled_len: 64}
+args:
+  ubatch-size: 128           # a short prompt then reaches chunked prefill
+checks: {prompts: 6, output_len: 12, sampled_prompts: 2, sampled_len: 48}

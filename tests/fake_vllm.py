@@ -25,4 +25,4 @@ def main():
         arguments += ["--fault", "crash"]
     with path.open(encoding="utf-8", newline="") as log:
         print(log.read(), f"preloaded: {'vllm.entrypoints.cli.serve' in sys.modules}", flush=True)
-    scripted_server.main([*(["--drafts", "50"] if speculative else []), *arguments])
+    scripted_server.main([*(["--drafts", "3.54"] if speculative else []), *arguments])

@@ -30,7 +30,7 @@ def parse(arguments):
         "--compile-in", type=int, nargs="*", default=[], help="log a compilation in these requests"
     )
     parser.add_argument("--cache-hits", action="store_true")
-    parser.add_argument("--drafts", type=int, help="drafts to count for each request")
+    parser.add_argument("--drafts", type=float, help="drafts to count for each request")
     parser.add_argument("--api-key")
     return parser.parse_known_args(arguments)[0]
 

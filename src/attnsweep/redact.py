@@ -1,4 +1,4 @@
-"""Keeping secrets and the home folder out of everything that is saved."""
+"""Keeping secrets and the user's folders out of everything that is saved."""
 
 import os
 import re
@@ -23,6 +23,7 @@ _SECRET_ASSIGNMENT = re.compile(
 )
 # Replacing a shorter value wherever it stands would garble the text around it.
 _SHORTEST_SECRET = 6
+_PACKAGE = f"{Path(__file__).parent}/"
 
 
 def is_secret_name(name: str) -> bool:
@@ -46,7 +47,7 @@ class Redactor:
         self._home = re.compile(rf"(?<![\w/.]){re.escape(home)}(?![\w.-])") if len(home) > 1 else None
 
     def text(self, text: str) -> str:
-        text = self.secrets(text)
+        text = self.secrets(text).replace(_PACKAGE, "<attnsweep>/")
         return self._home.sub("~", text) if self._home else text
 
     def secrets(self, text: str) -> str:

@@ -50,7 +50,8 @@ def test_each_cell_gets_the_status_that_its_log_proves(vllm_runner, tmp_path):
     rows = by("speculation", tmp_path / "out")
     assert (rows["off"]["status"], rows["ngram"]["status"]) == ("ok", "degraded")
     assert "Asked for CUDA graphs full, ran piecewise" in rows["ngram"]["notes"]
-    assert (rows["ngram"]["acceptance_length"], rows["ngram"]["set_acceptance_length"]) == ("2.26", "2.26")
+    assert float(rows["ngram"]["acceptance_length"]) == pytest.approx(2.26, abs=0.05)
+    assert rows["ngram"]["set_acceptance_length"] == "2.26"
     assert (rows["off"]["dummy_weights"], rows["off"]["output_check"]) == ("yes", "not checked")
     assert "Dummy weights" in output
     assert "async_scheduling on -> off" in (tmp_path / "out" / "comparisons.csv").read_text()

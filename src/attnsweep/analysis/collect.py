@@ -86,7 +86,7 @@ def _cell_result(suite: Suite, cell: Cell, group: list[Stored], output: OutputVe
         if len(values) > 1:
             notes.append(f"Its launches differ in {setting}: {', '.join(sorted(values))}.")
     of_windows = [
-        f for launch in launches for window in launch.windows for f in window_findings(launch, window)
+        f for launch in launches for window in launch.windows for f in window_findings(launch, window, [])
     ]
     every_finding = [*(finding for finding, _ in findings.values()), *of_windows]
     return CellResult(
@@ -119,8 +119,9 @@ def _rows(suite: Suite, cell: CellResult, group: list[Stored]) -> list[Row]:
         launch, requests = stored.launch, stored.requests()
         of_cell += [launch.status] if launch.failure else [finding.severity for finding in launch.findings]
         for window in launch.windows:
-            observation = _observation(launch, window, requests.get(window.point, []), by_name[window.point])
-            findings = window_findings(launch, window)
+            records = requests.get(window.point, [])
+            observation = _observation(launch, window, records, by_name[window.point])
+            findings = window_findings(launch, window, records)
             lost = losses_status(observation.figures["failed"] or 0, observation.figures["completed"] or 0)
             observations[window.point].append(observation)
             statuses[window.point] += [lost, *(finding.severity for finding in findings)]

@@ -1,15 +1,19 @@
 """The status of a launch, and what a reader is told about it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from attnsweep.analysis.capacity import search_notes
+from attnsweep.client.records import RequestRecord
 from attnsweep.engines.verify import Finding
 from attnsweep.store.records import Launch, Status, Window
+from attnsweep.store.requests import Requests
 
 RANKED = ("ok", "degraded")
 _WORST_FIRST: tuple[Status, ...] = ("failed", "incorrect", "mismatch", "unsupported", "degraded", "ok")
 _MOST_ACCEPTANCE_ERROR = 0.1
 _MOST_FAILED_SHARE = 0.1
+_FEW_DRAFTS_SHARE = 0.05
+_MOST_OTHERS_SHARE, _MOST_STOLEN_SHARE = 0.25, 0.05
 
 
 def worst(statuses: Iterable[str]) -> Status:
@@ -17,10 +21,12 @@ def worst(statuses: Iterable[str]) -> Status:
     return next((status for status in _WORST_FIRST if status in present), "ok")
 
 
-def launch_status(launch: Launch) -> Status:
+def launch_status(launch: Launch, requests: Requests) -> Status:
     if launch.failure:
         return "unsupported" if launch.failure.unsupported else "failed"
-    findings = [*launch.findings, *(f for window in launch.windows for f in window_findings(launch, window))]
+    findings = list(launch.findings)
+    for window in launch.windows:
+        findings += window_findings(launch, window, requests.get(window.point, []))
     return worst(finding.severity for finding in findings)
 
 
@@ -35,7 +41,7 @@ def losses_status(failed: float, completed: float) -> Status:
     )
 
 
-def window_findings(launch: Launch, window: Window) -> list[Finding]:
+def window_findings(launch: Launch, window: Window, records: Sequence[RequestRecord]) -> list[Finding]:
     findings = [Finding("note", "window", note) for note in (*window.notes, *search_notes(window.trials))]
     if window.spoiled:
         findings.append(
@@ -50,23 +56,35 @@ def window_findings(launch: Launch, window: Window) -> list[Finding]:
     # A busy card sits at its power cap by design; the other reasons mean that something is wrong.
     if slowed := [reason for reason in (window.gpu.throttled if window.gpu else {}) if reason != "power cap"]:
         findings.append(Finding("note", "window", f"The GPU's clock was throttled: {', '.join(slowed)}."))
-    return findings + _speculation_findings(launch, window)
+    if window.host and window.host.others > _MOST_OTHERS_SHARE:
+        findings.append(
+            Finding("note", "window", f"Other processes used {window.host.others:.0%} of the CPU.")
+        )
+    if window.host and window.host.stolen > _MOST_STOLEN_SHARE:
+        findings.append(
+            Finding("note", "window", f"The hypervisor took {window.host.stolen:.0%} of the CPU.")
+        )
+    return findings + _speculation_findings(
+        launch, window, sum(record.output_tokens or 0 for record in records)
+    )
 
 
-def _speculation_findings(launch: Launch, window: Window) -> list[Finding]:
+def _speculation_findings(launch: Launch, window: Window, output_tokens: int) -> list[Finding]:
     if launch.asked.get("speculation", "off") == "off" or launch.failure:
         return []
     counters = window.counters
     if counters.draft_tokens is None:
         return [Finding("unverified", "drafting", "Unverified: the server did not say whether it drafted.")]
+    advice = "N-gram drafts need output that repeats: natural text, or with dummy weights a temperature of 0."
     if not counters.draft_tokens:
-        message = "Speculation was on, but drafted nothing. N-grams need text that repeats: `dataset: text`."
+        return [Finding("degraded", "drafting", f"Speculation was on, but drafted nothing. {advice}")]
+    # An acceptance length counts only the steps that drafted, so it can look right when hardly any did.
+    steps = max(1, output_tokens - (counters.accepted_tokens or 0))
+    if counters.drafts and counters.drafts / steps < _FEW_DRAFTS_SHARE:
+        message = f"Speculation drafted in only {counters.drafts:,} of {steps:,} steps. {advice}"
+        return [Finding("degraded" if launch.acceptance_length else "note", "drafting", message)]
+    wanted, got = launch.acceptance_length, output_tokens / steps
+    if wanted and abs(got / wanted - 1) > _MOST_ACCEPTANCE_ERROR:
+        message = f"The acceptance length was set to {wanted:g}, and a step gave {got:.2f} tokens."
         return [Finding("degraded", "drafting", message)]
-    wanted, got = launch.acceptance_length, counters.acceptance_length
-    if wanted and got and abs(got / wanted - 1) > _MOST_ACCEPTANCE_ERROR:
-        return [
-            Finding(
-                "degraded", "drafting", f"The acceptance length was set to {wanted:g}, and was {got:.1f}."
-            )
-        ]
     return []

@@ -48,6 +48,13 @@ class GpuUse(Struct, frozen=True, kw_only=True):
     foreign_processes: int = 0
 
 
+class HostUse(Struct, frozen=True, kw_only=True):
+    """Shares of all the cores' time during one window."""
+
+    others: float  # neither the server nor attnsweep
+    stolen: float  # by a hypervisor
+
+
 class Trial(Struct, frozen=True, kw_only=True):
     """One rate that a capacity search tried."""
 
@@ -65,6 +72,7 @@ class Window(Struct, frozen=True, kw_only=True):
     client_bound: bool = False
     counters: Counters = Counters()
     gpu: GpuUse | None = None
+    host: HostUse | None = None
     compilations: list[str] = []
     discarded: list[str] = []  # why a first attempt was measured again
     spoiled: list[str] = []  # what is still wrong with this one

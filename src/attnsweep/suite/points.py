@@ -127,6 +127,9 @@ def _workload(node: Node, fields: dict[str, Node], beside: Callable[[str], str])
             raise node.error(f"'{key}' is missing.")
     if "path" in values:
         values["path"] = beside(values["path"])
+    # Greedy unless told otherwise: every cell then does the same work, and dummy weights, whose samples are
+    # uniform noise, give an n-gram something to draft.
+    values["body"] = {"temperature": 0} | values.get("body", {})
     return Workload(**values)
 
 

@@ -63,8 +63,10 @@ def with_references(
             extras.extend(same)
         return same[0].name
 
-    names = {own: reference_for(own) for own in dict.fromkeys(cell.setup.model for cell in cells)}
-    return [replace(cell, reference=names[cell.setup.model]) for cell in cells], extras
+    # Dummy weights have no right output, so they need no reference.
+    models = dict.fromkeys(cell.setup.model for cell in cells if not engine.dummy_weights(cell.setup))
+    names = {own: reference_for(own) for own in models}
+    return [replace(cell, reference=names.get(cell.setup.model)) for cell in cells], extras
 
 
 def read_launches(launches: Node | None, precision: Node | None) -> tuple[int, Precision | None]:

@@ -55,7 +55,10 @@ class Ledger:
         stored = self.writer.save(turn.cell, launch, log, requests)
         failure = stored.launch.failure
         reason = f". {failure.describe(str(self.job.out / stored.log_name))}" if failure else ""
-        return f"{launch.status} in {clock(sum(launch.phases_s.values()))}{reason}"
+        again = [
+            f". {w.point} was measured again: {'; '.join(w.discarded)}" for w in launch.windows if w.discarded
+        ]
+        return f"{launch.status} in {clock(sum(launch.phases_s.values()))}{''.join(again)}{reason}"
 
     def refuse_other_ground(self, machine: Machine, versions_by_cell: dict[str, dict[str, str]]) -> None:
         for launch in (launch for launch in self.launches if launch.windows):

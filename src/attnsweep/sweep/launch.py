@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -86,13 +87,15 @@ class Launcher:
                 if not self.cards.wait_until_idle(idle, _MEMORY_BACK_S):
                     message = f"GPU memory was still in use {_MEMORY_BACK_S} s after the server ended."
                     progress.findings.append(Finding("note", "gpu_memory", message))
+        program = command.argv[0]
+        as_named = (turn.cell.setup.executable or Path(program).name) if setup.executable else program
         launch = Launch(
             cell=turn.cell.name,
             block=turn.block,
             started=started,
             machine=self.machine,
             versions=versions(setup.executable),
-            command=command.argv,
+            command=[as_named, *command.argv[1:]],
             env={name: value for name, value in command.env.items() if name != "PATH"},
             forked=server.forked,
             dummy_weights=self.engine.dummy_weights(setup),
@@ -175,7 +178,7 @@ class Launcher:
             probes=progress.probes,
             phases_s={phase: round(seconds, 2) for phase, seconds in progress.phases_s.items()},
         )
-        return replace(launch, status=launch_status(launch))
+        return replace(launch, status=launch_status(launch, progress.requests))
 
     @contextlib.contextmanager
     def _phase(self, progress: _Progress, name: str, shown: str) -> Iterator[None]:

@@ -15,6 +15,7 @@ from attnsweep.engines.evidence import Log
 from attnsweep.store.records import Window
 from attnsweep.suite.model import Point
 from attnsweep.sweep.gpu import Claim, Watch
+from attnsweep.sweep.host import HostWatch
 from attnsweep.sweep.material import Prompts
 from attnsweep.sweep.server import Server
 from attnsweep.workloads.spec import Request
@@ -53,8 +54,10 @@ class Bench:
     def _measure_once(self, point: Point, requests: list[Request]) -> tuple[Window, Measurement]:
         with self.client.prepare(point.workload, point.load, requests) as prepared:
             before, log_start = fetch_metrics(self.client.target), self.server.log_size()
+            host = HostWatch(self.server)
             with self.claim.watch() if self.claim else contextlib.nullcontext(Watch()) as watch:
                 measurement = prepared.run()
+            host_use = host.use(measurement.health.cpu_s)
         window = Window(
             point=point.name,
             duration_s=measurement.duration_s,
@@ -62,6 +65,7 @@ class Bench:
             client_bound=client_bound(measurement, point.load) is not None,
             counters=count(before, before and fetch_metrics(self.client.target), measurement),
             gpu=watch.use,
+            host=host_use,
             compilations=self.engine.compilations(Log.parse(self.server.log(log_start))),
             notes=[
                 *failure_reasons(measurement),

@@ -15,8 +15,8 @@ _PARALLEL_FLAGS = ("--tensor-parallel-size", "--pipeline-parallel-size", "--data
 _WORKING_BYTES = 3 << 30  # activations and the CUDA context
 # What a server reaches on an H100, roughly.
 _BYTES_PER_S, _FLOPS = 2.6e12, 6.5e14
-_FORKED_START_S, _PLAIN_START_S, _COMPILE_S = 16.0, 51.0, 15.0
-_EAGER_STEP_S_PER_LAYER = 0.0003
+_FORKED_START_S, _PLAIN_START_S, _COMPILE_S = 16.0, 51.0, 18.0
+_EAGER_STEP_S_PER_LAYER = 0.0005
 
 
 def gpus(setup: Setup) -> int:

@@ -66,16 +66,16 @@ def _backends_under_fp8(compared: Comparisons) -> list[str]:
         parts = []
         for pair in pairs:
             metric = deciding_metric(pair.rows[0][0])
+            metric = metric if metric in pair.ratios else "median_tpot_ms"
             if metric in pair.ratios:
                 unclear = ", no clear difference" if pair.verdict(metric) == "no clear difference" else ""
-                what = "" if metric == "output_throughput" else f"{metric_title(metric)} "
-                parts.append(f"{what}{times(pair.ratios[metric], 2)} at {pair.contrast.point}{unclear}")
+                parts.append(
+                    f"{metric_title(metric)} {times(pair.ratios[metric])} at {pair.contrast.point}{unclear}"
+                )
         degraded = {row.cell.name for pair in pairs for row in pair.rows[0] if row.status == "degraded"}
         remark = f" {' and '.join(sorted(degraded))} ran degraded." if degraded else ""
         if parts:
-            sentences.append(
-                f"With {setting}, the throughput of {value} over {base}: {'; '.join(parts)}.{remark}"
-            )
+            sentences.append(f"With {setting}, {value} over {base}: {'; '.join(parts)}.{remark}")
     return sentences
 
 

@@ -1,0 +1,59 @@
+# Each target sets up what it needs, from locks/, into a virtual environment of its own.
+PYTHON ?= python3
+HAS_GPU := $(shell nvidia-smi -L 2>/dev/null | grep -m1 -c GPU)
+HAS_VLLM := $(shell command -v vllm)
+
+RUNNER ?= $(if $(filter 1,$(HAS_GPU)),quick,cpu)
+STAMP := $(shell date +%Y%m%d-%H%M%S)
+LATEST = $(patsubst %/,%,$(firstword $(shell ls -dt runs/*/ 2>/dev/null)))
+# A vLLM that is already installed serves from its own environment.
+ENV := $(if $(filter 1,$(HAS_GPU)),$(if $(HAS_VLLM),cpu,gpu),cpu)
+ATTNSWEEP := .venv-$(ENV)/bin/attnsweep
+DEV := .venv-dev/bin
+
+.PHONY: bench test lint gate report kernels locks
+.PRECIOUS: .venv-%/.ready
+
+# make bench [RUNNER=fp8-backends] [MODEL=...] [OUT=runs/mine] [ARGS='--budget 9m']
+bench: .venv-$(ENV)/.ready
+	$(ATTNSWEEP) run '$(RUNNER)' --out '$(or $(OUT),runs/$(basename $(notdir $(RUNNER)))-$(STAMP))' \
+		$(if $(MODEL),--set 'model=$(MODEL)') $(ARGS)
+
+test: .venv-dev/.ready
+	$(DEV)/pytest -n 2 --dist loadgroup $(ARGS)
+
+lint: .venv-dev/.ready
+	$(DEV)/ruff check .
+	$(DEV)/ruff format --check .
+	$(DEV)/mypy
+
+# make gate BASELINE=DIR [CANDIDATE=DIR] [ARGS=...]. make turns every failure into exit code 2.
+gate: .venv-$(ENV)/.ready
+	@test -n '$(BASELINE)' || { echo 'usage: make gate BASELINE=DIR [CANDIDATE=DIR]' >&2; exit 2; }
+	$(ATTNSWEEP) gate '$(BASELINE)' $(if $(CANDIDATE),'$(CANDIDATE)') $(ARGS)
+
+# make report [OUT=DIR]; by default, of the latest run.
+report: .venv-$(ENV)/.ready
+	$(ATTNSWEEP) report '$(or $(OUT),$(LATEST),reports)' $(ARGS)
+
+# make kernels [OUT=DIR] [ARGS=--benchmark-compare]. With no GPU the suite skips, and says why.
+KERNEL_ENV := .venv-$(if $(filter 1,$(HAS_GPU)),gpu,dev)
+KERNEL_OUT := $(or $(OUT),runs/kernels-$(STAMP))
+kernels: $(KERNEL_ENV)/.ready
+	ATTNSWEEP_OUT='$(KERNEL_OUT)' PATH="$(CURDIR)/$(KERNEL_ENV)/bin:$$PATH" $(KERNEL_ENV)/bin/pytest \
+		benchmarks/test_kernels.py -q -rs --benchmark-autosave --benchmark-columns=median,iqr $(ARGS)
+	@if [ -f '$(KERNEL_OUT)/kernels.csv' ]; then $(KERNEL_ENV)/bin/attnsweep report '$(KERNEL_OUT)'; fi
+
+# Needs uv.
+LOCK := uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --no-header --no-annotate
+locks:
+	$(LOCK) --extra cpu -o locks/cpu.txt
+	$(LOCK) --extra cpu --extra ray --extra dev -c locks/cpu.txt -o locks/dev.txt
+	$(LOCK) --extra cpu --extra gpu -o locks/gpu.txt
+
+.venv-%/.ready: locks/%.txt pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "attnsweep needs Python 3.11 or later: set PYTHON")'
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --no-deps -r $<
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --no-deps -e .
+	@touch $@
