@@ -11,6 +11,9 @@ ENV := $(if $(filter 1,$(HAS_GPU)),$(if $(HAS_VLLM),cpu,gpu),cpu)
 ATTNSWEEP := .venv-$(ENV)/bin/attnsweep
 DEV := .venv-dev/bin
 
+# Tests start attnsweep many times.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: bench test lint gate report kernels locks
 .PRECIOUS: .venv-%/.ready
 
@@ -20,7 +23,7 @@ bench: .venv-$(ENV)/.ready
 		$(if $(MODEL),--set 'model=$(MODEL)') $(ARGS)
 
 test: .venv-dev/.ready
-	$(DEV)/pytest -n 2 --dist loadgroup $(ARGS)
+	$(DEV)/pytest -n 3 --dist worksteal $(ARGS)
 
 lint: .venv-dev/.ready
 	$(DEV)/ruff check .

@@ -13,7 +13,6 @@ from support import ATTNSWEEP, attnsweep, living, summary, wait_for, write_runne
 from attnsweep.sweep.own_ray import kept_to_this_machine
 
 cluster_utils = pytest.importorskip("ray.cluster_utils")
-pytestmark = pytest.mark.xdist_group("ray")
 
 
 @pytest.fixture

@@ -6,11 +6,12 @@ from attnsweep.analysis import metrics
 from attnsweep.analysis.capacity import capacity
 from attnsweep.analysis.intervals import CONFIDENCE, SEQUENTIAL_CONFIDENCE
 from attnsweep.analysis.outputs import OutputVerdict, judge_output
-from attnsweep.analysis.results import CellResult, Observation, Results, Row
+from attnsweep.analysis.results import FEW_DRAFTS, CellResult, Observation, Results, Row
 from attnsweep.analysis.status import losses_status, window_findings, worst
 from attnsweep.client.records import RequestRecord
 from attnsweep.engines.base import Command
 from attnsweep.engines.known import ENGINES
+from attnsweep.engines.verify import Finding
 from attnsweep.store.changes import point_settings
 from attnsweep.store.folder import Run, Stored
 from attnsweep.store.kernels import read_kernels
@@ -120,8 +121,8 @@ def _rows(suite: Suite, cell: CellResult, group: list[Stored]) -> list[Row]:
         of_cell += [launch.status] if launch.failure else [finding.severity for finding in launch.findings]
         for window in launch.windows:
             records = requests.get(window.point, [])
-            observation = _observation(launch, window, records, by_name[window.point])
             findings = window_findings(launch, window, records)
+            observation = _observation(launch, window, records, by_name[window.point], findings)
             lost = losses_status(observation.figures["failed"] or 0, observation.figures["completed"] or 0)
             observations[window.point].append(observation)
             statuses[window.point] += [lost, *(finding.severity for finding in findings)]
@@ -141,7 +142,9 @@ def _rows(suite: Suite, cell: CellResult, group: list[Stored]) -> list[Row]:
     ]
 
 
-def _observation(launch: Launch, window: Window, records: list[RequestRecord], point: Point) -> Observation:
+def _observation(
+    launch: Launch, window: Window, records: list[RequestRecord], point: Point, findings: list[Finding]
+) -> Observation:
     figures = metrics.figures(records, window.duration_s, point.goodput_ms)
     counters, gpu, tokens = window.counters, window.gpu, figures["total_output_tokens"]
     figures |= {
@@ -161,6 +164,7 @@ def _observation(launch: Launch, window: Window, records: list[RequestRecord], p
             good_share = (figures["request_goodput"] or 0) * window.duration_s / len(records)
             figures["request_goodput"] = rate * good_share
     flags = {"spoiled": bool(window.spoiled), "client-bound": window.client_bound}
+    flags[FEW_DRAFTS] = any((f.severity, f.setting) == ("degraded", "drafting") for f in findings)
     return Observation(
         block=launch.block or 0,
         figures=figures,

@@ -10,7 +10,7 @@ from scipy.special import stdtrit
 CONFIDENCE = 0.95
 # A run that stops once its intervals are narrow stops most often when they are too narrow. Drawn at this
 # level they still hold the truth 95% of the time.
-SEQUENTIAL_CONFIDENCE = 0.975
+SEQUENTIAL_CONFIDENCE = 0.98
 USEFUL_LAUNCHES = 3
 
 

@@ -16,6 +16,8 @@ from attnsweep.store.kernels import KernelRow
 from attnsweep.store.records import Machine, Status
 from attnsweep.suite.model import GateRules
 
+FEW_DRAFTS = "short of drafts"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Observation:
@@ -23,7 +25,7 @@ class Observation:
 
     block: int
     figures: Figures
-    flags: tuple[str, ...] = ()  # "spoiled", "client-bound"
+    flags: tuple[str, ...] = ()  # "spoiled", "client-bound", FEW_DRAFTS
     samples_ms: dict[str, NDArray[np.float64]] = field(default_factory=dict)  # evenly spaced quantiles
 
 

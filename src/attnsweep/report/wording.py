@@ -66,6 +66,8 @@ def describe_point(row: Row) -> str:
         for key, word in (("input_len", "in"), ("output_len", "out"))
         if settings.get(key)
     ]
+    if "body" in settings and settings["body"].get("temperature") != 0:
+        parts.append("sampled")
     if settings.get("rate"):
         parts.append(f"{settings['rate']:g} requests/s")
     if settings.get("concurrency"):
@@ -92,7 +94,7 @@ def caption(results: Results) -> str:
     if any(cell.dummy_weights for cell in results.cells):
         parts.append("Dummy weights")
     if fixed := sorted({cell.acceptance_length for cell in results.cells if cell.acceptance_length}):
-        parts.append(f"Speculation at a set acceptance length of {', '.join(map('{:g}'.format, fixed))}")
+        parts.append(f"Speculation set to an acceptance length of {', '.join(map('{:g}'.format, fixed))}")
     if results.engine == "llamacpp":
         parts.append("llama.cpp: this is not the GPU comparison")
     return ". ".join(parts) + "."

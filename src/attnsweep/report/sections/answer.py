@@ -4,7 +4,7 @@ from attnsweep.analysis.answers import Answer, deciding_metric
 from attnsweep.analysis.compare import Comparison, Comparisons
 from attnsweep.analysis.intervals import USEFUL_LAUNCHES
 from attnsweep.analysis.metrics import metric_title, metric_unit
-from attnsweep.analysis.results import Results, Row
+from attnsweep.analysis.results import FEW_DRAFTS, Results, Row
 from attnsweep.report.document import Block, Bullets, Section
 from attnsweep.report.wording import caption, context, counted, describe_point, figure, times
 
@@ -86,10 +86,12 @@ def _limits(results: Results) -> list[str]:
             "Dummy weights have the model's shape but not its values: output is not checked, and speed may "
             "differ from a trained model's."
         )
-    if any(cell.acceptance_length for cell in results.cells):
+    if short := dict.fromkeys(row.cell.name for row in results.rows if FEW_DRAFTS in row.flags):
         limits.append(
-            "Speculation's gain follows from the set acceptance length. Measure yours before you rely on it."
+            f"Speculation did not draft as asked in {', '.join(short)}, so those figures don't show its gain."
         )
+    if any(row.cell.acceptance_length and FEW_DRAFTS not in row.flags for row in results.rows):
+        limits.append("Speculation's gain follows from the set acceptance length. Measure your own first.")
     if results.engine == "llamacpp":
         limits.append(
             "These figures are llama.cpp's. They say nothing about FlashAttention against FlashInfer on a "

@@ -1,0 +1,63 @@
+"""A whole sweep on the real llama.cpp, with a real model and a really damaged copy of it."""
+
+import json
+import shutil
+
+import gguf
+import numpy as np
+import pytest
+import yaml
+from support import attnsweep, by
+
+from attnsweep.engines.llamacpp.install import gguf_model
+
+pytestmark = [pytest.mark.llamacpp, pytest.mark.timeout(900)]
+
+
+def test_a_quantised_cache_passes_and_a_damaged_model_is_caught(tmp_path):
+    healthy, damaged = gguf_model("HuggingFaceTB/SmolLM2-135M-Instruct", print), tmp_path / "damaged.gguf"
+    shutil.copy(healthy, damaged)
+    for tensor in gguf.GGUFReader(damaged, "r+").tensors:
+        if tensor.name in ("blk.4.attn_v.weight", "blk.11.ffn_down.weight", "blk.20.attn_k.weight"):
+            tensor.data[:] = np.roll(tensor.data, 1, axis=0)
+    q8 = {"cache-type-k": "q8_0", "cache-type-v": "q8_0"}
+    variants = {
+        "plain": {},
+        "q8": {"args": q8 | {"flash-attn": "on"}},
+        "refused": {"args": q8 | {"flash-attn": "off"}},
+        "damaged": {"model": str(damaged)},
+    }
+    runner = {
+        "engine": "llamacpp",
+        "model": healthy,
+        "matrix": {"variant": variants},
+        "args": {"ubatch-size": 64},
+        "workloads": {
+            "text": {"dataset": "text", "input_len": 32, "output_len": 8, "concurrency": 2, "requests": 2}
+        },
+        "launches": 1,
+        "checks": {
+            "reference": {"variant": "plain"},
+            "prompts": 4,
+            "output_len": 8,
+            "sampled_prompts": 1,
+            "sampled_len": 16,
+        },
+    }
+    (tmp_path / "r.yaml").write_text(yaml.safe_dump(runner, sort_keys=False))
+
+    output = attnsweep("run", tmp_path / "r.yaml", "--out", tmp_path / "out", code=1)
+
+    rows = by("variant", tmp_path / "out")
+    assert {name: (row["status"], row["output_check"]) for name, row in rows.items()} == {
+        "plain": ("ok", "reference"),
+        "q8": ("ok", "passed"),
+        "refused": ("unsupported", "not checked"),
+        "damaged": ("incorrect", "incorrect"),
+    }
+    assert (rows["q8"]["completed"], rows["q8"]["unverified"]) == ("2", "")
+    assert "not the GPU comparison" in output
+    ran = json.loads(attnsweep("explain", next(tmp_path.glob("out/launches/*-q8-*/server.log")), "--json"))[
+        "effective"
+    ]
+    assert (ran["attention"], ran["kv_cache"]) == ("flash_attn", "q8_0")

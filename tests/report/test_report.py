@@ -1,0 +1,133 @@
+import os
+import random
+import shutil
+from dataclasses import replace
+
+import pytest
+from msgspec.structs import replace as changed
+from selenium import webdriver
+from selenium.webdriver.common.by import By
+from simulated import results
+from support import DATA, ROOT, attnsweep, summary
+
+from attnsweep.analysis.compare import compare
+from attnsweep.analysis.kernel_gaps import kernel_gaps
+from attnsweep.report.build import write_report
+from attnsweep.sources import open_results
+from attnsweep.store.kernels import KernelRow, read_kernels, write_kernels
+
+PUBLISHED = sorted(path.parent for path in (ROOT / "reports").glob("*/run.json"))
+HOSTILE = '=HYPERLINK("x") <img src=x onerror=alert(1)> | [a](b) $\\frac$'
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium, driver = shutil.which("chromium") or shutil.which("google-chrome"), shutil.which("chromedriver")
+    if not (chromium and driver):
+        pytest.skip("needs chromium and chromedriver on PATH")
+    options = webdriver.ChromeOptions()
+    options.binary_location = chromium
+    quiet = ["disable-background-networking", "disable-component-update", "disable-sync", "no-first-run"]
+    for flag in (
+        "headless",
+        "disable-gpu",
+        "disable-dev-shm-usage",
+        *quiet,
+        *(["no-sandbox"] if os.geteuid() == 0 else []),
+    ):
+        options.add_argument(f"--{flag}")
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as opened:
+        yield opened
+
+
+@pytest.mark.parametrize("folder", PUBLISHED, ids=lambda path: path.name)
+def test_a_published_report_is_rebuilt_from_its_data(folder, tmp_path):
+    attnsweep("report", folder, "--out", tmp_path)
+    for name in ("summary.csv", "comparisons.csv", "report.md"):
+        assert (tmp_path / name).read_text() == (folder / name).read_text()
+    assert {path.name for path in tmp_path.glob("plots/*")} == {path.name for path in folder.glob("plots/*")}
+    assert sum(path.stat().st_size for path in folder.rglob("*")) < 10_000_000
+
+
+def test_the_page_works_offline_and_fits_a_phone(browser, tmp_path):
+    write_report(open_results(DATA / "format-1" / "proofs"), tmp_path)
+    browser.execute_cdp_cmd(
+        "Emulation.setDeviceMetricsOverride",
+        {"width": 390, "height": 800, "deviceScaleFactor": 1, "mobile": True},
+    )
+    browser.get((tmp_path / "index.html").as_uri())
+    assert browser.execute_script("return [...document.images].every(image => image.naturalWidth)")
+    assert browser.execute_script("return document.documentElement.scrollWidth") <= 390
+    browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
+
+    def column(number):
+        cells = browser.find_element(By.TAG_NAME, "table").find_elements(
+            By.CSS_SELECTOR, f"td:nth-child({number})"
+        )
+        return [
+            cell.get_attribute("textContent")
+            for cell in cells
+            if cell.find_element(By.XPATH, "..").is_displayed()
+        ]
+
+    heading = browser.find_elements(By.TAG_NAME, "th")[2]
+    heading.click()
+    assert column(3) == ["1,256", "1,841", "1,921", "1,984", "1,993", "–", "–"]
+    heading.click()
+    assert column(3)[0] == "1,993"
+    browser.find_element(By.TAG_NAME, "input").send_keys("FlashInfer fp8")
+    assert column(3) == ["1,921", "1,256"]
+    # The page's security policy turns any request into a console error.
+    assert browser.get_log("browser") == []
+    assert browser.execute_script("return performance.getEntriesByType('resource').length") == 0
+
+
+def test_names_stay_text_in_every_format(tmp_path):
+    write_report(results(random.Random(0), axes={"variant": [HOSTILE, "plain"]}, name=HOSTILE), tmp_path)
+    assert summary(tmp_path)[0]["variant"] == f"'{HOSTILE}"
+    assert "<img src=x" not in (tmp_path / "index.html").read_text()
+    markdown = (tmp_path / "report.md").read_text()
+    assert "&lt;img src=x onerror=alert(1)> \\| \\[a\\](b)" in markdown
+    assert "Kernels" not in markdown
+
+
+def test_a_folder_of_runs_gets_an_index_that_compares_them(tmp_path):
+    shutil.copytree(ROOT / "reports" / "h100-ci-gate", tmp_path / "a")
+    shutil.copytree(DATA / "format-1" / "without-xqa", tmp_path / "b")
+    attnsweep("report", tmp_path)
+    index = (tmp_path / "report.md").read_text()
+    assert "(./b/index.html)" in index
+    assert "| flashinfer/fp8 | full/c32 | 0.705×" in index
+
+
+def test_kernel_gaps_are_set_beside_the_step_time(tmp_path):
+    run = open_results(ROOT / "reports" / "h100-ci-gate")
+    case = {
+        "phase": "decode",
+        "kv_cache": "fp8",
+        "batch": 32,
+        "context": 1152,
+        "query_len": 1,
+        "cuda_graphs": "on",
+    }
+    size = {"layers": 32, "query_heads": 32, "kv_heads": 8, "head_size": 128, "bytes": 10**8, "flops": 10**9}
+    card = {"gpu": run.device, "model": run.model, "copy_tb_per_s": 3, "matrix_tflops": 1400}
+    slow = KernelRow(
+        kernel="flash_attn", median_us=40, share_of_limit=0.5, error=0.03, **case, **size, **card
+    )
+    rows = [
+        slow,
+        changed(slow, kernel="flashinfer_xqa", median_us=30),
+        changed(slow, kernel="triton", status="wrong", median_us=None, reason="off"),
+    ]
+    write_kernels(tmp_path, rows)
+    assert read_kernels(tmp_path) == rows
+
+    run = replace(run, kernels=rows)
+    (gap,) = kernel_gaps(run, compare(run))
+    assert (gap.kernel_ms, gap.step_ms) == pytest.approx((-0.32, -0.56), abs=0.01)
+    assert kernel_gaps(replace(run, device="another card"), compare(run)) == []
+    write_report(run, tmp_path)
+    assert "triton is wrong in 1 row: off." in (tmp_path / "report.md").read_text()
+    assert (tmp_path / "plots" / "roofline.svg").exists()

@@ -1,0 +1,47 @@
+"""Results with known truth and seeded noise, for the statistics."""
+
+import itertools
+import math
+
+from attnsweep.analysis.metrics import HEADLINE, higher_is_better
+from attnsweep.analysis.results import CellResult, Observation, Results, Row
+from attnsweep.suite.model import cell_name
+
+SIXTEEN = {
+    "attention": ["flash_attn", "flashinfer"],
+    "kv_cache": ["bf16", "fp8"],
+    "speculation": ["off", "ngram"],
+    "cuda_graphs": ["on", "off"],
+}
+FIRST = "flash_attn/bf16/speculation=off/cuda_graphs=on"
+
+
+def results(
+    rng, noise=0.01, launches=3, *, axes=SIXTEEN, worse=lambda cell, metric: 0.0, machines=None, **fields
+):
+    """`worse` gives the share by which a figure truly is worse. `machines` scales each block."""
+    rows = []
+    for labels in (dict(zip(axes, each, strict=True)) for each in itertools.product(*axes.values())):
+        cell = CellResult(name=cell_name(labels), labels=labels)
+        observations = []
+        for block in range(launches):
+            figures = {"completed": 100, "failed": 0}
+            for metric in HEADLINE:
+                truth = 1 - worse(cell, metric) if higher_is_better(metric) else 1 + worse(cell, metric)
+                figures[metric] = (
+                    100 * truth * (machines[block] if machines else 1) * math.exp(rng.gauss(0, noise))
+                )
+            observations.append(Observation(block=block, figures=figures))
+        rows.append(
+            Row(
+                cell=cell,
+                point="p",
+                workload="w",
+                settings={"input_len": 8},
+                status="ok",
+                observations=observations,
+            )
+        )
+    return Results(
+        **{"name": "run", "source": "run", "model": "m", "axes": axes, "rows": rows, "device": "GPU"} | fields
+    )

@@ -1,0 +1,44 @@
+"""Run folders of every format still open. Those in data/format-1 were measured on an H100."""
+
+import shutil
+
+import pytest
+from support import DATA
+
+from attnsweep.errors import UserError
+from attnsweep.sources import open_results
+
+PROOFS = DATA / "format-1" / "proofs"
+
+
+def test_a_format_1_folder_opens_whole():
+    rows = {row.cell.name: row for row in open_results(PROOFS).rows}
+    assert {name: (row.status, row.cell.output.verdict) for name, row in rows.items()} == {
+        "healthy/flash_attn/bf16/speculation=off": ("ok", "reference"),
+        "healthy/flash_attn/fp8/speculation=off": ("ok", "passed"),
+        "healthy/flash_attn/fp8_e5m2/speculation=off": ("unsupported", "not checked"),
+        "healthy/flashinfer/bf16/speculation=off": ("ok", "passed"),
+        "healthy/flashinfer/fp8/speculation=off": ("ok", "passed"),
+        "healthy/flashinfer/fp8/ngram": ("degraded", "passed"),
+        "bad-scales/flash_attn/fp8/speculation=off": ("incorrect", "incorrect"),
+    }
+    row = rows["healthy/flashinfer/bf16/speculation=off"]
+    assert (
+        round(row.mean("output_throughput")),
+        row.total("completed"),
+        row.cell.effective["decode_kernel"],
+    ) == (1993, 12, "xqa")
+
+
+@pytest.mark.parametrize(
+    ("pattern", "content", "message"),
+    [
+        ("run.json", '{"format": 99}', "format 99.*Upgrade"),
+        ("launches/*/launch.json", '{"cell": ', "launch.json: damaged"),
+        ("launches/*/requests.parquet", "PAR1", "requests.parquet: can't read"),
+    ],
+)
+def test_a_damaged_or_newer_folder_is_named(tmp_path, pattern, content, message):
+    next(shutil.copytree(PROOFS, tmp_path / "run").glob(pattern)).write_text(content)
+    with pytest.raises(UserError, match=message):
+        open_results(tmp_path / "run")
