@@ -11,7 +11,7 @@ ENV := $(if $(filter 1,$(HAS_GPU)),$(if $(HAS_VLLM),cpu,gpu),cpu)
 ATTNSWEEP := .venv-$(ENV)/bin/attnsweep
 DEV := .venv-dev/bin
 
-# Tests start attnsweep many times.
+# Modules are compiled when first imported, which is quicker than compiling every one at install.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: bench test lint gate report kernels locks
@@ -57,6 +57,6 @@ locks:
 .venv-%/.ready: locks/%.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "attnsweep needs Python 3.11 or later: set PYTHON")'
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --no-deps -r $<
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --no-deps --no-compile -r $<
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --no-deps -e .
 	@touch $@

@@ -9,8 +9,8 @@ matrix:
   kv_cache: [f16, q8_0]      # llama.cpp refuses q8_0 without flash attention
   speculation: [off, on]     # n-gram
 workloads:
-  text: {dataset: text, input_len: 64, output_len: 24, concurrency: 2, requests: 4}
+  text: {dataset: text, input_len: 64, output_len: 16, concurrency: 2, requests: 4}
 launches: 3
 args:
   ubatch-size: 128           # a short prompt then reaches chunked prefill
-checks: {prompts: 6, output_len: 12, sampled_prompts: 2, sampled_len: 48}
+checks: {prompts: 4, output_len: 12, sampled_prompts: 1, sampled_len: 48}

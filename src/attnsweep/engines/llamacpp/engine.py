@@ -34,7 +34,7 @@ _CACHE_FLAGS = ("--cache-type-k", "--cache-type-v")
 _AXIS_FLAGS = {"flash_attn": ("--flash-attn",), "attention": ("--flash-attn",), "kv_cache": _CACHE_FLAGS}
 _OWN_FLAGS = {"--host": "attnsweep", "--port": "attnsweep", "--model": "`model:`", "--ctx-size": "`context:`"}
 _TAKE_ON_OR_OFF = ("--flash-attn", "--fit")
-_MOST_FORCED_TOKENS = 32
+_MOST_FORCED_TOKENS = 16
 
 
 class LlamaCpp(Engine):
