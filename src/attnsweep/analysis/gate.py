@@ -65,7 +65,7 @@ def gate(
         detail = "no cell has figures on both sides"
         checks.append(Check(cell="all", point="all", metric="status", outcome="inconclusive", detail=detail))
     notes = _notes(baseline, candidate, pairs, drift, max((j.drift for j in judgements), default=0.0))
-    return Verdict(baseline=baseline.name, candidate=candidate.name, checks=checks, notes=notes)
+    return Verdict(baseline=baseline.source, candidate=candidate.source, checks=checks, notes=notes)
 
 
 def _drift(baseline: Results, candidate: Results, rules: GateRules) -> float:

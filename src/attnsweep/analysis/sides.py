@@ -26,7 +26,7 @@ def side(results: Results, axis: str, label: str) -> Results:
             labels = {name: value for name, value in row.cell.labels.items() if name != axis}
             rows.append(replace(row, cell=replace(row.cell, name=cell_name(labels), labels=labels)))
     axes = {name: labels for name, labels in results.axes.items() if name != axis}
-    return replace(results, name=f"{results.name} ({axis}={label})", axes=axes, rows=rows)
+    return replace(results, source=f"{results.source}:{axis}={label}", axes=axes, rows=rows)
 
 
 def line_up(baseline: Results, candidate: Results) -> list[Pair]:
