@@ -41,7 +41,7 @@ if __name__ == "__main__":
     for name, case in cases.items():
         for noise in (0.01, 0.02):
             ways = [
-                exit_shares(2000, noise, **case, confirm=confirm)
+                exit_shares(1000, noise, **case, confirm=confirm)
                 for confirm in (False, True)[: 1 if "drift" in case else 2]
             ]
             print(

@@ -89,6 +89,11 @@ def test_files_as_people_save_them_give_the_same_prompts(read, name, content):
     assert [request.prompt for request in read(name, content).requests] == PROMPTS
 
 
+def test_half_an_emoji_is_replaced_and_a_whole_or_escaped_one_kept(read):
+    (request,) = read("p.json", r'["\ud83d\uDE00 \ud83d \\ud83d"]').requests
+    assert request.prompt == "\N{GRINNING FACE} \N{REPLACEMENT CHARACTER} \\ud83d"
+
+
 def test_parquet_rows_may_give_their_own_output_length(read, tmp_path):
     pd.DataFrame({"prompt": PROMPTS, "output_tokens": [3, 7]}).to_parquet(tmp_path / "p.parquet")
     requests = read("p.parquet", None, output_len=None).requests

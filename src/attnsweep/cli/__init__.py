@@ -1,5 +1,6 @@
 """The command line: argument parsing, and turning errors into messages and exit codes."""
 
+import io
 import os
 import signal
 import sys
@@ -13,6 +14,8 @@ class _Terminated(BaseException):
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # an ASCII locale has no × or ±
+        sys.stdout.reconfigure(errors="replace")
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:  # nohup
             signal.signal(number, _terminate)

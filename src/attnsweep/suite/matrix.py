@@ -102,7 +102,7 @@ def _axis(key: str, node: Node, base: Setup, engine: Engine) -> tuple[str, list[
     name = plain_name(key)
     if key.startswith("-"):
         flag = _flag(key)
-        return flag, [_Value(_data_label(item), {"args": {flag: item.data()}}) for item in node.items()]
+        return flag, [_Value(_data_label(item), {"args": {flag: _flag_value(item)}}) for item in node.items()]
     if variable := re.fullmatch(r"(?:(?i:env)\.|\$)(\w+)", key):
         return f"env.{variable[1]}", [_env_value(variable[1], item) for item in node.items()]
     if name in engine.axes:
@@ -223,7 +223,13 @@ def _command(node: Node) -> list[str]:
 
 
 def _args(node: Node) -> dict[str, Any]:
-    return {_flag(key): item.data() for key, item in node.entries().items()}
+    return {_flag(key): _flag_value(item) for key, item in node.entries().items()}
+
+
+def _flag_value(node: Node) -> Any:
+    """On a command line "2" is 2, and an engine reads some counts, such as its cards."""
+    value = node.data()
+    return int(value) if isinstance(value, str) and re.fullmatch(r"[1-9][0-9]{0,17}", value) else value
 
 
 def _env(node: Node) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """One sweep to make, and the account of which launches it still lacks."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,7 +30,10 @@ class Job:
 class Ledger:
     def __init__(self, job: Job, writer: RunWriter) -> None:
         self.job, self.writer = job, writer
-        self.blocks = job.runner.suite.launches
+        suite = job.runner.suite
+        counts = Counter(launch.cell for launch in self.launches if launch.windows)
+        made = min((counts[cell.name] for cell in job.cells if cell.name in counts), default=0)
+        self.blocks = max(suite.launches, made if suite.precision else 0)
 
     @property
     def launches(self) -> list[Launch]:

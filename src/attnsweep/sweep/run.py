@@ -73,11 +73,13 @@ def sweep(job: Job, place: Place, say: Say) -> int:
 
 def _wants_another_block(ledger: Ledger, say: Say) -> bool:
     precision = ledger.job.runner.suite.precision
-    if precision is None or ledger.blocks >= precision.most:
+    if precision is None:
         return False
     chosen = {cell.name for cell in ledger.job.cells}
     widest = widest_interval(collect(ledger.writer.run), precision.metrics, chosen)
     if widest is None or widest.width <= precision.width:
         return False
-    say(f"{widest.describe()}, and ±{precision.width:.1%} is asked for. Adding a block.")
-    return True
+    more = ledger.blocks < precision.most
+    ending = "Adding a block" if more else f"Stopping at {precision.most} blocks, `precision.most`"
+    say(f"{widest.describe()}, and ±{precision.width * 100:g}% is asked for. {ending}.")
+    return more

@@ -18,7 +18,8 @@ from attnsweep.textfile import read_text, read_utf8
 
 MOST_BYTES = 4 << 30
 _TITLE_LINES = 20
-_SURROGATES = re.compile(rb"(?i)\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)")
+# Group 1 is half a pair. The one literal at the start lets the search skip ahead quickly.
+_SURROGATES = re.compile(rb"\\(?:\\|u[dD][89abAB]..\\u[dD][c-fC-F]..|(u[dD][89a-fA-F]..))")
 _THOUSANDS_OR_DECIMALS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
 

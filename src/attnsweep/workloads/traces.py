@@ -82,4 +82,4 @@ def _blocks(row: Row) -> list[int]:
     ids = row.field("hash_ids", required=False) or []
     if not isinstance(ids, list):
         raise row.error("'hash_ids' must be a list.")
-    return [zlib.crc32(str(value).encode()) for value in ids]
+    return [zlib.crc32(str(value).removesuffix(".0").encode()) for value in ids]
