@@ -31,12 +31,12 @@ def exit_shares(suites, noise, slowdown=0.0, *, confirm=False, drift=0.0, metric
 
 
 if __name__ == "__main__":
-    one = {"metrics": ["output_throughput"]}
+    one = {"metrics": ["median_tpot_ms"]}
     cases = {"none": {}, "none, machines up to 3% apart": {"drift": 0.03}}
     cases |= {
         f"{share:.0%}{what}": {"slowdown": share} | more
         for share in (0.05, 0.1)
-        for what, more in (("", {}), (", throughput alone", one))
+        for what, more in (("", {}), (", TPOT alone", one))
     }
     for name, case in cases.items():
         for noise in (0.01, 0.02):

@@ -54,7 +54,9 @@ def search_notes(trials: Sequence[Trial]) -> list[str]:
     best = max((trial for trial in trials if not trial.missed), key=lambda trial: trial.rate)
     notes = [] if any(trial.missed for trial in trials) else ["Every rate tried was held: this is a floor."]
     if best.requests < 100:
-        notes.append(f"The best trial had {best.requests} requests, too few for a p99. Raise `duration`.")
+        notes.append(
+            f"The best trial had {best.requests} requests, too few for a percentile. Raise `duration`."
+        )
     return notes
 
 

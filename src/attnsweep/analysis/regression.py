@@ -64,7 +64,7 @@ def judge(every: Sequence[Series]) -> list[Judgement]:
     return [
         _decide(
             series,
-            _noise(series, pooled[series.group]),
+            _noise(series, pooled[series.group], ALPHA / len(every)),
             ALPHA / len(every),
             min(max(shared[series.group], 0), series.drift),
         )
@@ -77,11 +77,14 @@ def judge(every: Sequence[Series]) -> list[Judgement]:
 
 
 def confirm(first: Judgement, fresh: Series, suspects: int) -> Judgement:
-    """Judge a suspect by fresh launches alone: the first ones were picked for looking bad."""
-    if fresh.launches < 2 or first.noise is None:
+    """Only fresh launches can show that a suspect is real: the first were picked for looking bad.
+
+    Its size is held against the threshold over both sets.
+    """
+    if fresh.launches < 2 or first.noise is None or first.change is None:
         return first
-    own = _own_noise(fresh)
-    return _decide(fresh, _noise(fresh, _pool([first.noise, own])), ALPHA / suspects, 0.0)
+    noise = _noise(fresh, _pool([first.noise, _own_noise(fresh)]), ALPHA / suspects)
+    return _decide(replace(fresh, threshold=2 * fresh.threshold - first.change), noise, ALPHA / suspects, 0.0)
 
 
 def _decide(series: Series, noise: Noise, alpha: float, drift: float) -> Judgement:
@@ -110,7 +113,7 @@ def _launches_needed(series: Series, noise: Noise, alpha: float, drift: float) -
     return MOST_LAUNCHES
 
 
-def _noise(series: Series, pooled: Noise) -> Noise:
+def _noise(series: Series, pooled: Noise, alpha: float) -> Noise:
     """The larger of the cell's own noise and its group's. Three launches can look calm by luck."""
     own = _own_noise(series)
     if own.variance <= pooled.variance:
@@ -121,8 +124,10 @@ def _noise(series: Series, pooled: Noise) -> Noise:
         if others_freedom
         else 0
     )
-    # A cell that is plainly noisier than the rest can't borrow their certainty.
-    unlike = others <= 0 or fdtrc(own.freedom, others_freedom, own.variance / others) < _UNLIKE_NOISE_P
+    # A cell that is plainly noisier than the rest can't borrow their certainty. Among many, some look so.
+    unlike = others <= 0 or fdtrc(own.freedom, others_freedom, own.variance / others) < min(
+        alpha, _UNLIKE_NOISE_P
+    )
     return own if unlike else Noise(own.variance, pooled.freedom)
 
 

@@ -8,6 +8,7 @@ ends, even by SIGKILL.
 
 import contextlib
 import ctypes
+import gc
 import importlib
 import json
 import os
@@ -34,6 +35,7 @@ def main() -> None:
             importlib.import_module(module)
     if sys.argv[2:] and (sys.argv[2] not in sys.modules or _cuda_is_initialised()):
         sys.exit(f"{sys.argv[2]} is missing, or importing it initialised CUDA, which a fork can't inherit")
+    gc.freeze()  # vLLM collects garbage several times as it starts, and would walk all of this each time
     control.sendall(b"+")
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while fds := socket.recv_fds(control, 1, 1)[1]:

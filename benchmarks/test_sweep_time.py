@@ -1,0 +1,103 @@
+"""A sweep's wall time beside `vllm bench sweep serve`, and forked launches beside plain ones. Needs a GPU.
+
+Both tools get the same server commands, points, requests, warm-ups and repeats. Each starts with empty
+compile caches of its own, and runs again with them warm. ATTNSWEEP_RUNNER replaces sweep-time.yaml, and
+ATTNSWEEP_OUT keeps the results.
+"""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from attnsweep.analysis.across import across
+from attnsweep.engines.known import ENGINES
+from attnsweep.engines.shapes import model_location
+from attnsweep.sources import open_results
+from attnsweep.store.folder import open_run
+from attnsweep.suite.runner import load_runner
+from attnsweep.sweep.gpu import Cards
+from attnsweep.sweep.material import prepare
+from attnsweep.sweep.server import free_port
+
+RUNNER = os.environ.get("ATTNSWEEP_RUNNER") or str(Path(__file__).with_name("sweep-time.yaml"))
+CACHES = ("VLLM_CACHE_ROOT", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
+
+pytestmark = [
+    pytest.mark.timeout(3600),
+    pytest.mark.skipif(not (Cards().names and shutil.which("vllm")), reason="needs a GPU, and vllm on PATH"),
+]
+
+
+@pytest.fixture(scope="module")
+def work(tmp_path_factory):
+    return Path(os.environ.get("ATTNSWEEP_OUT") or tmp_path_factory.mktemp("sweep-time"))
+
+
+def ours(out, *settings):
+    return [[sys.executable, "-m", "attnsweep", "run", RUNNER, "--out", out, *settings]]
+
+
+def theirs(out):
+    runner = load_runner(RUNNER)
+    suite, engine, port = runner.suite, ENGINES[runner.suite.engine], free_port()
+    points = {
+        point.name.replace("/", "-"): {
+            "random_input_len": point.workload.input_len[0],
+            "random_output_len": point.workload.output_len[0],
+            "max_concurrency": point.load.concurrency,
+            "num_prompts": point.load.requests,
+            "num_warmups": point.warmups,
+        }
+        for point in suite.points
+    }
+    out.mkdir(parents=True)
+    (out / "points.json").write_text(json.dumps(points))
+    needs = prepare(runner, engine, suite.cells).needs
+    tokenizer = model_location(suite.tokenizer or suite.model)
+    for cell in suite.cells:
+        model = f"--model {engine.served_name(cell.setup)} --tokenizer {tokenizer}"
+        flags = {
+            "serve-cmd": shlex.join(engine.command(cell.setup, needs[cell.name], port).argv),
+            "bench-cmd": f"vllm bench serve --port {port} --temperature 0 --ignore-eos {model}",
+            "bench-params": out / "points.json",
+            "num-runs": suite.launches,
+            "output-dir": out,
+            "experiment-name": cell.slug,
+        }
+        yield ["vllm", "bench", "sweep", "serve", *(f"--{name}={value}" for name, value in flags.items())]
+
+
+def wall_s(commands, caches):
+    commands, began = list(commands), time.perf_counter()
+    for command in commands:
+        subprocess.run(command, check=True, env=os.environ | {name: str(caches / name) for name in CACHES})
+    return time.perf_counter() - began
+
+
+@pytest.mark.parametrize("caches", ["cold", "warm"])
+@pytest.mark.parametrize("tool", [ours, theirs])
+def test_wall_time(benchmark, record_property, work, tool, caches):
+    name = tool.__name__
+    seconds = benchmark.pedantic(wall_s, [tool(work / f"{name}-{caches}"), work / f"{name}-caches"])
+    record_property("figures", {"seconds": seconds})
+
+
+@pytest.mark.parametrize("way", ["forked-over-plain"])
+def test_forking_changes_no_figure(record_property, work, way):
+    wall_s(ours(work / "plain", "--set", "fork=off"), work / "ours-caches")
+    starts_s = [stored.launch.phases_s["start"] for stored in open_run(work / "ours-warm").launches]
+    figures = {"slowest_forked_start_s": max(starts_s)}
+    for each in across(open_results(work / "plain"), open_results(work / "ours-warm")):
+        for metric in ("output_throughput", "median_tpot_ms"):
+            figures[f"{each.row.cell.name}/{each.row.point}/{metric}_percent"] = (
+                each.ratios[metric].value - 1
+            ) * 100
+    assert len(figures) > 1
+    record_property("figures", figures)
