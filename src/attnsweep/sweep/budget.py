@@ -7,7 +7,8 @@ import time
 from collections.abc import Iterator
 from typing import NoReturn
 
-_RESERVE_S = 15.0  # to stop the server and write the report
+# To stop the server and write the report, which grows with the sweep.
+_LEAST_RESERVE_S, _MOST_RESERVE_S, _RESERVED_SHARE = 15.0, 120.0, 0.05
 _MOST_RESERVED_SHARE = 0.4
 
 
@@ -17,8 +18,10 @@ class BudgetSpent(BaseException):
 
 class Budget:
     def __init__(self, seconds: float | None) -> None:
-        usable_s = math.inf if seconds is None else seconds - min(_RESERVE_S, seconds * _MOST_RESERVED_SHARE)
-        self._deadline = time.monotonic() + usable_s
+        self._deadline = math.inf
+        if seconds is not None:
+            reserve_s = min(max(_LEAST_RESERVE_S, seconds * _RESERVED_SHARE), _MOST_RESERVE_S)
+            self._deadline = time.monotonic() + seconds - min(reserve_s, seconds * _MOST_RESERVED_SHARE)
 
     def left_s(self) -> float:
         return self._deadline - time.monotonic()

@@ -34,13 +34,13 @@ def left_s(made: Sequence[Launch], cells: Sequence[str], unprobed: int) -> float
     served = [launch for launch in made if launch.windows and not launch.failure]
     if not served:
         return None
-    usual_s = median(map(repeat_s, served))
-    latest_s = {launch.cell: repeat_s(launch) for launch in served}
+    usual_s = median(map(_repeat_s, served))
+    latest_s = {launch.cell: _repeat_s(launch) for launch in served}
     check_s = median([launch.phases_s["check"] for launch in served if "check" in launch.phases_s] or [0])
     return sum(latest_s.get(cell, usual_s) for cell in cells) + unprobed * check_s
 
 
-def repeat_s(launch: Launch) -> float:
+def _repeat_s(launch: Launch) -> float:
     """What making the launch again would take."""
     return sum(seconds for phase, seconds in launch.phases_s.items() if phase not in _ONCE_ONLY)
 

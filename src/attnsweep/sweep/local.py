@@ -5,7 +5,7 @@ import contextlib
 from attnsweep.engines.known import ENGINES
 from attnsweep.suite.model import Suite
 from attnsweep.sweep.budget import BudgetSpent
-from attnsweep.sweep.estimate import left_s, repeat_s
+from attnsweep.sweep.estimate import left_s
 from attnsweep.sweep.job import Job, Ledger, with_references
 from attnsweep.sweep.material import Material
 from attnsweep.sweep.progress import Display
@@ -36,11 +36,10 @@ class Local:
     def _launch_all(self, ledger: Ledger) -> None:
         budget, made = ledger.job.budget, 0
         while turns := ledger.turns(self._site.machine.id):
-            served = [launch for launch in ledger.launches if launch.windows and not launch.failure]
-            if budget.left_s() < min(map(repeat_s, served), default=0.0):
-                return
-            turn, unprobed = turns[0], ledger.unprobed()
-            needed_s = left_s(served, [each.cell.name for each in turns], len(unprobed))
+            turn, unprobed, made_before = turns[0], ledger.unprobed(), ledger.launches
+            if budget.left_s() < (left_s(made_before, [turn.cell.name], 0) or 0):
+                return  # it would only be cut short
+            needed_s = left_s(made_before, [each.cell.name for each in turns], len(unprobed))
             self._display.begin(
                 made, made + len(turns), turn.cell.name, needed_s and min(needed_s, budget.left_s())
             )

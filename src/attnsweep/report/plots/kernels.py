@@ -42,7 +42,10 @@ def winners(every: list[KernelRow], caption: str) -> Plot:
         panel.set_yticks(range(len(batches)), list(map(str, batches)))
         panel.set(title=f"{phase}, {cache} cache", xlabel="context, tokens", ylabel="batch")
         panel.set(xlim=(-0.5, len(contexts) - 0.5), ylim=(-0.5, len(batches) - 0.5))
-    legend = [*swatches("kernel", names), Patch(color=_TIE_COLOUR, label=f"within {TIE:.0%}")]
+    legend = [
+        *swatches("kernel", list(dict.fromkeys(win.row.kernel for win in wins))),
+        Patch(color=_TIE_COLOUR, label=f"within {TIE:.0%}"),
+    ]
     key = "The fastest of vLLM's kernels, its lead over the next, and its time."
     return finish(
         canvas, "kernel_winners", "Which kernel is fastest, by batch and context?", f"{key} {caption}", legend
@@ -56,11 +59,9 @@ def roofline(every: list[KernelRow], caption: str) -> Plot:
     for panel, cache in zip(drawn, caches, strict=True):
         own = [row for row in rows if row.kv_cache == cache]
         for name, phase in itertools.product(names, phases):
-            # Kernels on one case share an intensity, so they are set a little apart.
-            apart = 1.07 ** (names.index(name) - (len(names) - 1) / 2)
             chosen = [row for row in own if (row.kernel, row.phase) == (name, phase)]
             panel.scatter(
-                [row.flops / row.bytes * apart for row in chosen],
+                [row.flops / row.bytes for row in chosen],
                 [row.flops / (row.median_us or 1) / 1e6 for row in chosen],
                 s=12,
                 color=colour(name, names),

@@ -38,28 +38,8 @@ def trade_off(results: Results) -> list[Plot]:
     canvas, drawn = panels(min(len(curves), _MOST_PANELS), (5.0, 4.2), across=2)
     for panel, (workload, cells) in zip(drawn, curves.items(), strict=False):
         for rows in cells.values():
-            ink, marker = (
-                colour(rows[0].cell.labels.get(axis, ""), labels),
-                MARKERS[groups.index(_others(rows[0].cell.labels, axis))],
-            )
-            places = [(_per_user(row), row.estimate(_THROUGHPUT) or Estimate(0, 0)) for row in rows]
-            panel.plot(
-                *zip(*((x.value, y.value) for x, y in places), strict=True),
-                color=ink,
-                linewidth=0.6,
-                alpha=0.5,
-            )
-            for x, y in places:
-                panel.errorbar(
-                    x.value,
-                    y.value,
-                    _reach(y),
-                    _reach(x),
-                    color=ink,
-                    marker=marker,
-                    markersize=5,
-                    linewidth=0.8,
-                )
+            own = rows[0].cell.labels
+            _curve(panel, rows, colour(own.get(axis, ""), labels), MARKERS[groups.index(_others(own, axis))])
         loads = dict.fromkeys(
             row.point.removeprefix(f"{workload}/") for rows in cells.values() for row in rows
         )
@@ -152,6 +132,17 @@ def effects(results: Results, compared: Comparisons) -> list[Plot]:
         Line2D([], [], color=COLOURS[3], marker="|", linestyle="", label="each pair of cells"),
     ]
     return [finish(canvas, "effects", "How much does each axis move throughput?", caption(results), legend)]
+
+
+def _curve(panel: Axes, rows: list[Row], ink: str, marker: str) -> None:
+    places = [(_per_user(row), row.estimate(_THROUGHPUT) or Estimate(0, 0)) for row in rows]
+    panel.plot(
+        [x.value for x, _ in places], [y.value for _, y in places], color=ink, linewidth=0.6, alpha=0.5
+    )
+    for x, y in places:
+        panel.errorbar(
+            x.value, y.value, _reach(y), _reach(x), color=ink, marker=marker, markersize=5, linewidth=0.8
+        )
 
 
 def _change(each: Comparison) -> str:
