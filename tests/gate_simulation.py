@@ -24,7 +24,7 @@ def exit_shares(suites, noise, slowdown=0.0, *, confirm=False, drift=0.0, metric
     for _ in range(suites):
         first = sides()
         verdict = gate(*first, GateRules(), interleaved=confirm)
-        if confirm and verdict.exit_code == 1:
+        if confirm and any(check.suspect for check in verdict.checks):
             verdict = gate(*first, GateRules(), interleaved=True, fresh=sides())
         codes[verdict.exit_code] += 1
     return {code: codes[code] / suites for code in (0, 1, 3)}

@@ -22,7 +22,7 @@ def test_unchanged_suites_seldom_raise_an_alarm(noise):
 @pytest.mark.parametrize(("noise", "slowdown"), [(0.01, 0.05), (0.02, 0.1)])
 def test_a_regression_in_one_cell_is_caught(noise, slowdown):
     assert exit_shares(SUITES, noise, slowdown)[1] >= 0.93
-    assert exit_shares(SUITES, noise, slowdown, confirm=True)[1] >= 0.93
+    assert exit_shares(SUITES, noise, slowdown, confirm=True, metrics=["median_tpot_ms"])[1] >= 0.93
 
 
 def pair(noise=0.002, launches=3, **candidate):

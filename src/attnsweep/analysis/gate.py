@@ -128,6 +128,7 @@ def _check(trial: _Trial, judgement: Judgement) -> Check:
         baseline=_mean(base, metric),
         candidate=_mean(other, metric),
         launches_needed=judgement.launches_needed,
+        suspect=judgement.suspect,
         changed=what_changed(base, other) if judgement.outcome == "regression" else [],
     )
     if judgement.change is None:
@@ -151,10 +152,10 @@ def _confirmed(
         for base, other in fresh
         if other and base.ranked and other.ranked
     }
-    suspects = sum(check.outcome == "regression" for check in checks)
+    suspects = sum(check.suspect for check in checks)
     confirmed = []
     for check, first in zip(checks, judgements, strict=True):
-        if check.outcome == "regression" and (check.cell, check.point) in rows:
+        if check.suspect and (check.cell, check.point) in rows:
             trial = _Trial(*rows[check.cell, check.point], check.metric)
             second = regression.confirm(first, _series(trial, rules, True, 0.0), suspects)
             if second is not first:

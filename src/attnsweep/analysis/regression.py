@@ -15,6 +15,7 @@ from scipy.special import fdtrc, stdtrit
 Outcome = Literal["pass", "regression", "inconclusive"]
 
 ALPHA = 0.05
+_CONFIRMING_ALPHA = 0.02
 MOST_LAUNCHES = 100
 _UNLIKE_NOISE_P = 0.01
 
@@ -46,6 +47,7 @@ class Judgement:
     drift: float = 0.0  # the part of the change that was put down to the machine
     launches_needed: int | None = None  # a side; MOST_LAUNCHES stands for that many or more
     noise: "Noise | None" = None
+    suspect: bool = False  # the estimate is over the threshold, whether or not that is significant
 
 
 @dataclass(frozen=True)
@@ -83,17 +85,23 @@ def confirm(first: Judgement, fresh: Series, suspects: int) -> Judgement:
     """
     if fresh.launches < 2 or first.noise is None or first.change is None:
         return first
-    noise = _noise(fresh, _pool([first.noise, _own_noise(fresh)]), ALPHA / suspects)
-    return _decide(replace(fresh, threshold=2 * fresh.threshold - first.change), noise, ALPHA / suspects, 0.0)
+    alpha = _CONFIRMING_ALPHA / suspects
+    noise = _noise(fresh, _pool([first.noise, _own_noise(fresh)]), alpha)
+    return _decide(replace(fresh, threshold=2 * fresh.threshold - first.change), noise, alpha, 0.0)
 
 
 def _decide(series: Series, noise: Noise, alpha: float, drift: float) -> Judgement:
     error = math.sqrt(noise.variance * _weight(series))
     change, judged = series.change, series.change - drift
     found = Judgement(
-        outcome="pass", change=change, margin=_t(noise.freedom, ALPHA / 2) * error, drift=drift, noise=noise
+        outcome="pass",
+        change=change,
+        margin=_t(noise.freedom, ALPHA / 2) * error,
+        drift=drift,
+        noise=noise,
+        suspect=judged > series.threshold,
     )
-    if judged > series.threshold and judged > _t(noise.freedom, alpha) * error:
+    if found.suspect and judged > _t(noise.freedom, alpha) * error:
         return replace(found, outcome="regression")
     if change + _t(noise.freedom, ALPHA) * error < series.tolerance:
         return found

@@ -24,6 +24,7 @@ class Check:
     low: float | None = None
     high: float | None = None
     launches_needed: int | None = None
+    suspect: bool = False  # worth fresh launches, in an interleaved sweep
     detail: str = ""
     changed: list[str] = field(default_factory=list)  # settings and versions, for a check that fails
 

@@ -12,9 +12,7 @@ def confirmation_job(job: Job) -> Job | None:
     axis = job.runner.suite.gate.axis
     if axis is None or not job.runner.suite.gate.confirm:
         return None
-    suspects = {
-        check.cell for check in gate_folders(Side(job.out), None).checks if check.outcome == "regression"
-    }
+    suspects = {check.cell for check in gate_folders(Side(job.out), None).checks if check.suspect}
     cells = [
         cell
         for cell in job.cells
