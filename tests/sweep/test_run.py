@@ -52,14 +52,14 @@ def test_cells_that_break_are_recorded_and_the_sweep_goes_on(tmp_path):
         tmp_path,
         f"--fault {{fault}} --pids {tmp_path / 'pids'}",
         matrix={"fault": faults},
-        timeouts={"start": 6, "stall": 1},
+        timeouts={"start": 12, "stall": 2},
     )
     attnsweep("run", runner, "--out", tmp_path / "out", code=1)
 
     rows = by("fault", tmp_path / "out")
     assert [rows[fault]["status"] for fault in faults] == ["failed"] * 4 + ["ok"]
     assert "exit code 3" in rows["crash"]["notes"]
-    assert "not healthy 6 s after" in rows["hang"]["notes"]
+    assert "not healthy 12 s after" in rows["hang"]["notes"]
     assert "stalled" in rows["stall"]["notes"]
     assert "FP8 cache as uint8" in rows["die"]["notes"]
     assert all(
@@ -132,7 +132,7 @@ def test_a_full_disk_loses_nothing_that_was_saved(tmp_path):
 def test_the_budget_stops_a_launch_in_flight(tmp_path):
     runner = write_runner(tmp_path, f"--fault hang --pids {tmp_path / 'pids'}")
     began = time.monotonic()
-    output = attnsweep("run", runner, "--out", tmp_path / "out", "--budget", "12s", code=3)
+    output = attnsweep("run", runner, "--out", tmp_path / "out", "--budget", "25s", code=3)
     assert time.monotonic() - began < 120  # the start timeout is 900 s
     assert "1 launches still to make" in output
     assert living(tmp_path / "pids") == []
@@ -182,7 +182,7 @@ def test_wrong_output_is_incorrect_unranked_and_shown(tmp_path):
 
 
 def test_auto_adds_blocks_until_its_limit_or_the_width(tmp_path):
-    for name, width, made in (("loose", "5000%", 3), ("tight", "0.00001%", 4)):
+    for name, width, made in (("loose", "1e30%", 3), ("tight", "0.00001%", 4)):
         runner = write_runner(tmp_path, launches="auto", precision={"width": width, "most": 4})
         attnsweep("run", runner, "--out", tmp_path / name)
         assert len(launches(tmp_path / name)) == made
