@@ -53,5 +53,12 @@ def reproduce(results: Results, found: list[Answer]) -> Section:
         points_by_command.setdefault((cell.name, cell.plain_command), []).append(answer.leader.point)
     for (name, command), points in points_by_command.items():
         blocks += [f"To serve with {name}, which measured best at {', '.join(points)}:", Code(command)]
-    commands = "\n\n".join(f"# {cell.name}\n{shlex.join(cell.command)}" for cell in results.cells)
+    commands = "\n\n".join(f"# {cell.name}\n{_shell(cell.command)}" for cell in results.cells)
     return Section("Commands", [*blocks, "Each cell as it was launched:", Code(commands)])
+
+
+def _shell(words: list[str]) -> str:
+    """A stored command has ~ for the home folder, which a shell expands only outside quotes."""
+    return " ".join(
+        "~/" + shlex.quote(word[2:]) if word.startswith("~/") else shlex.quote(word) for word in words
+    )
