@@ -7,7 +7,7 @@ from attnsweep.analysis.capacity import capacity
 from attnsweep.analysis.intervals import CONFIDENCE, SEQUENTIAL_CONFIDENCE
 from attnsweep.analysis.outputs import OutputVerdict, judge_output
 from attnsweep.analysis.results import FEW_DRAFTS, CellResult, Observation, Results, Row
-from attnsweep.analysis.status import losses_status, window_findings, worst
+from attnsweep.analysis.status import drafting_is_unverified, losses_status, window_findings, worst
 from attnsweep.client.records import RequestRecord
 from attnsweep.engines.base import Command
 from attnsweep.engines.known import ENGINES
@@ -86,10 +86,9 @@ def _cell_result(suite: Suite, cell: Cell, group: list[Stored], output: OutputVe
         values = {launch.effective[setting].value for launch in launches if setting in launch.effective}
         if len(values) > 1:
             notes.append(f"Its launches differ in {setting}: {', '.join(sorted(values))}.")
-    of_windows = [
-        f for launch in launches for window in launch.windows for f in window_findings(launch, window, [])
-    ]
-    every_finding = [*(finding for finding, _ in findings.values()), *of_windows]
+    unverified = {setting for severity, setting in findings if severity == "unverified"}
+    if any(drafting_is_unverified(launch, window) for launch in launches for window in launch.windows):
+        unverified.add("drafting")
     return CellResult(
         name=cell.name,
         labels=cell.labels,
@@ -105,7 +104,7 @@ def _cell_result(suite: Suite, cell: Cell, group: list[Stored], output: OutputVe
         draft_tokens=cell.setup.speculation.tokens if cell.setup.speculation else 0,
         plain_command=ENGINES[suite.engine].plain_command(cell.setup, Command(shown.command, shown.env)),
         output=output,
-        unverified=sorted({finding.setting for finding in every_finding if finding.severity == "unverified"}),
+        unverified=sorted(unverified),
         notes=notes,
     )
 

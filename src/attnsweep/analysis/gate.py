@@ -199,9 +199,8 @@ def _notes(
     if credited > 0.005:
         notes.append(
             f"The sides ran at different times, so up to {allowed:.0%} of a slowdown that the cells share "
-            "is put down "
-            f"to the machine (here up to {math.expm1(credited):.1%}). Interleave them in one sweep to rule "
-            "that out."
+            f"is put down to the machine (here up to {math.expm1(credited):.1%}). Interleave them in one "
+            "sweep to rule that out."
         )
     rows = [row for pair in pairs for row in pair if row]
     if any(row.cell.dummy_weights for row in rows):

@@ -13,8 +13,8 @@ from attnsweep.store.bench_results import BenchResult
 AXIS = "config"
 REPEATS_NOTE = (
     "These are `vllm bench serve` results. Their repeats share one server, which understates the noise "
-    "between "
-    "launches, so intervals are too narrow. Nothing shows what really ran or that the output was right."
+    "between launches, so intervals are too narrow. Nothing shows what really ran or that the output was "
+    "right."
 )
 
 

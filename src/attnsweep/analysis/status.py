@@ -69,11 +69,19 @@ def window_findings(launch: Launch, window: Window, records: Sequence[RequestRec
     )
 
 
+def drafting_is_unverified(launch: Launch, window: Window) -> bool:
+    return _should_draft(launch) and window.counters.draft_tokens is None
+
+
+def _should_draft(launch: Launch) -> bool:
+    return launch.asked.get("speculation", "off") != "off" and not launch.failure
+
+
 def _speculation_findings(launch: Launch, window: Window, output_tokens: int) -> list[Finding]:
-    if launch.asked.get("speculation", "off") == "off" or launch.failure:
+    if not _should_draft(launch):
         return []
     counters = window.counters
-    if counters.draft_tokens is None:
+    if drafting_is_unverified(launch, window):
         return [Finding("unverified", "drafting", "Unverified: the server did not say whether it drafted.")]
     advice = "N-gram drafts need output that repeats: natural text, or with dummy weights a temperature of 0."
     if not counters.draft_tokens:

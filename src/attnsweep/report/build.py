@@ -5,7 +5,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from attnsweep.analysis.across import across
-from attnsweep.analysis.answers import answers
+from attnsweep.analysis.answers import Answer, answers
 from attnsweep.analysis.compare import Comparisons, compare
 from attnsweep.analysis.kernel_gaps import kernel_gaps
 from attnsweep.analysis.metrics import metric_title
@@ -29,13 +29,13 @@ def write_report(results: Results, out: Path) -> list[Section]:
     """Returns the part of it that suits a terminal."""
     if not results.rows and not results.kernels:
         raise UserError(f"{results.source}: no launch has been saved, so there is nothing to report.")
-    compared = compare(results)
-    first_screen = opening(results, answers(results), compared)
+    compared, found = compare(results), answers(results)
+    first_screen = opening(results, found, compared)
     if results.rows:  # first, so that the figures are safe whatever becomes of the plots
         write_file(out / "summary.csv", to_csv(summary_records(results)))
         write_file(out / "comparisons.csv", to_csv(comparison_records(compared)))
     with canvas.style():
-        document = [*first_screen, *_body(results, compared)]
+        document = [*first_screen, *_body(results, compared, found)]
     for plot in (block for section in document for block in section.blocks if isinstance(block, Plot)):
         write_file(out / f"{plot.path}.png", plot.png)
         write_file(out / f"{plot.path}.svg", plot.svg)
@@ -65,7 +65,7 @@ def write_reports(every: list[Results], out: Path) -> list[Section]:
     return shown
 
 
-def _body(results: Results, compared: Comparisons) -> list[Section]:
+def _body(results: Results, compared: Comparisons, found: list[Answer]) -> list[Section]:
     kernel_sections = kernels(results.kernels, kernel_gaps(results, compared))
     if not results.rows:
         return kernel_sections
@@ -95,7 +95,7 @@ def _body(results: Results, compared: Comparisons) -> list[Section]:
         evidence.output_checks(results.cells),
         *kernel_sections,
         environment.environment(results),
-        environment.reproduce(results, answers(results)),
+        environment.reproduce(results, found),
     ]
 
 
@@ -113,9 +113,8 @@ def _against(first: Results, later: Results) -> list[Section]:
     ]
     warning = (
         f"This run over {caption(first).partition('. ')[0]}. Separate runs share no blocks, so a ratio "
-        "includes "
-        "whatever differs between their machines, and its interval does not. `attnsweep gate` allows for "
-        "that."
+        "includes whatever differs between their machines, and its interval does not. `attnsweep gate` "
+        "allows for that."
     )
     table = Table(["cell", "point", *map(metric_title, metrics)], body, 2)
     return [Section(f"Against {Path(first.source).resolve().name}", [warning, table], level=3)]

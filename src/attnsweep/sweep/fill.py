@@ -18,7 +18,6 @@ from attnsweep.sweep.server import Server, free_port
 
 _CORES_EACH = 2
 _POLL_S = 0.2
-_MEMORY_BACK_S = 60
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,7 @@ def fill_caches(launcher: Launcher, cells: Iterable[str]) -> None:
             deadline = time.monotonic() + launcher.suite.timeouts.start_s
             for cold, server in zip(batch, servers, strict=True):
                 _wait_and_mark(cold, server, deadline)
-        launcher.cards.wait_until_idle(idle, _MEMORY_BACK_S)
+        launcher.cards.wait_until_idle(idle)
 
 
 def _cold(launcher: Launcher, cell: str) -> _Cold | None:

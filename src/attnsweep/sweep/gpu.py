@@ -13,6 +13,7 @@ import pynvml
 
 from attnsweep.store.records import GpuUse
 
+MEMORY_BACK_S = 60
 _MIB = 1 << 20
 _IDLE_MARGIN_BYTES = 256 * _MIB
 _SAMPLE_GAP_S = 0.25
@@ -84,7 +85,7 @@ class Cards:
         cards = [(card, pids) for card, pids, used in zip(self._every, ours, taken, strict=True) if used]
         return Claim(cards) if cards else None
 
-    def wait_until_idle(self, idle: Idle, timeout_s: float) -> bool:
+    def wait_until_idle(self, idle: Idle, timeout_s: float = MEMORY_BACK_S) -> bool:
         """The driver frees a dead process's memory some time after it has gone."""
         deadline = time.monotonic() + timeout_s
         while any(

@@ -23,7 +23,7 @@ from attnsweep.suite.model import Point, Setup, Suite
 from attnsweep.suite.order import Turn
 from attnsweep.sweep.budget import Budget
 from attnsweep.sweep.environment import versions
-from attnsweep.sweep.gpu import Cards, Idle
+from attnsweep.sweep.gpu import MEMORY_BACK_S, Cards, Idle
 from attnsweep.sweep.health import Broke, check_served, failure_of, wait_until_ready
 from attnsweep.sweep.material import Material
 from attnsweep.sweep.probes import Prober
@@ -31,8 +31,6 @@ from attnsweep.sweep.search import search
 from attnsweep.sweep.server import Server, Servers, free_port
 from attnsweep.sweep.window import Bench
 from attnsweep.workloads.spec import Load
-
-_MEMORY_BACK_S = 60
 
 
 @dataclass
@@ -84,10 +82,10 @@ class Launcher:
             log = server.log()  # before the stop, whose noise would pass for a cause
             with self._phase(progress, "stop", "stopping"):
                 stack.close()
-                if not self.cards.wait_until_idle(idle, _MEMORY_BACK_S):
-                    message = f"GPU memory was still in use {_MEMORY_BACK_S} s after the server ended."
+                if not self.cards.wait_until_idle(idle):
+                    message = f"GPU memory was still in use {MEMORY_BACK_S} s after the server ended."
                     progress.findings.append(Finding("note", "gpu_memory", message))
-        program = command.argv[0]
+        parsed, program = Log.parse(log), command.argv[0]
         as_named = (turn.cell.setup.executable or Path(program).name) if setup.executable else program
         launch = Launch(
             cell=turn.cell.name,
@@ -100,9 +98,9 @@ class Launcher:
             forked=server.forked,
             dummy_weights=self.engine.dummy_weights(setup),
             acceptance_length=setup.speculation.acceptance_length if setup.speculation else None,
-            failure=failure_of(broke, Log.parse(log), exit_code, progress.ready) if broke else None,
+            failure=failure_of(broke, parsed, exit_code, progress.ready) if broke else None,
         )
-        return self._judged(launch, setup, needs, Log.parse(log), progress), log, progress.requests
+        return self._judged(launch, setup, needs, parsed, progress), log, progress.requests
 
     def _use(
         self, turn: Turn, server: Server, target: Target, idle: Idle, progress: _Progress, probe: bool

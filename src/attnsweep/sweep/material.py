@@ -114,8 +114,8 @@ def _needs(runner: Runner, engine: Engine, cell: Cell, prompts: Prompts | None, 
         if limit and length > limit:
             raise UserError(
                 f"{runner.path}: workloads.{point.workload_name}: its longest prompt and reply take "
-                f"{length:,} "
-                f"tokens, and the context holds {limit:,}. Shorten them, or give the server a longer context."
+                f"{length:,} tokens, and the context holds {limit:,}. Shorten them, or give the server a "
+                "longer context."
             )
         longest = max(longest, length + (_CHAT_TEMPLATE_LEN if point.workload.endpoint == "chat" else 0))
     if suite.checks.enabled:

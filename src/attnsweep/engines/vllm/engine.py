@@ -110,8 +110,7 @@ class Vllm(Engine):
         if not (executable := find_vllm(setup.executable)):
             raise UserError(
                 f"can't find or run '{setup.executable or 'vllm'}'. Install the `gpu` extra, or give the "
-                "path "
-                "of another environment's vllm as `executable`. With no GPU, try the `cpu` runner."
+                "path of another environment's vllm as `executable`. With no GPU, try the `cpu` runner."
             )
         # vLLM's compilers, such as ninja, are found beside it when its environment isn't active.
         tools = str(Path(executable).absolute().parent)

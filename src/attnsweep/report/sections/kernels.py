@@ -18,10 +18,9 @@ def kernels(rows: list[KernelRow], gaps: list[Gap]) -> list[Section]:
     )
     method = (
         f"One attention layer of {first.model} ({first.query_heads} query heads, {first.kv_heads} KV heads "
-        "of size "
-        f"{first.head_size}) on {first.gpu}, with {first.versions}. Each kernel was checked against float32 "
-        "attention. "
-        f"In the same run the card copied {first.copy_tb_per_s:.2f} TB/s, and multiplied matrices at {rates}."
+        f"of size {first.head_size}) on {first.gpu}, with {first.versions}. Each kernel was checked against "
+        f"float32 attention. In the same run the card copied {first.copy_tb_per_s:.2f} TB/s, and multiplied "
+        f"matrices at {rates}."
     )
     caption = f"One layer of {first.model} on {first.gpu}, replayed from a CUDA graph."
     plots: list[Block] = (
@@ -68,9 +67,8 @@ def _gaps(gaps: list[Gap]) -> Section:
     ]
     method = (
         "Step time is median ITL. Kernels are timed at the point's concurrency and mean context. What they "
-        "leave "
-        "unexplained is the rest of the step: planning and launching on the host, quantising queries, and "
-        "graph mode."
+        "leave unexplained is the rest of the step: planning and launching on the host, quantising "
+        "queries, and graph mode."
     )
     return Section("Do the kernels explain the serving gap?", [method, Table(header, body, 3)], level=3)
 
