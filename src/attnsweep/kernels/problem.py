@@ -37,8 +37,9 @@ class Problem:
         cache = unquantised.to(self.cache_dtype)
         self.wanted = self._reference(cache)
         self.wanted_unquantised = self._reference(unquantised) if self.is_fp8 else None
-        l2_bytes = torch.cuda.get_device_properties().L2_cache_size
-        count = min(_MOST_LAYERS, math.ceil(_L2_MULTIPLE * l2_bytes / case.cache_bytes(size)))
+        fill_bytes = _L2_MULTIPLE * torch.cuda.get_device_properties().L2_cache_size
+        fill_bytes -= self.cache_dtype_queries.nbytes + self.out.nbytes
+        count = min(_MOST_LAYERS, math.ceil(fill_bytes / case.cache_bytes(size)))
         self._caches = [cache, *(cache.clone() for _ in range(count - 1))]
         self.layers = [each.split(size.head_size, dim=-1) for each in self._caches]
 
