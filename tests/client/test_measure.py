@@ -9,11 +9,16 @@ import struct
 import threading
 import time
 
+import psutil
 import pytest
 import trustme
 from support import SHAPE, attnsweep, serving
 
 from attnsweep import ClientOptions, Load, Workload, measure
+from attnsweep.client.measure import Client
+from attnsweep.client.pool import Pool
+from attnsweep.client.target import Target
+from attnsweep.workloads.sample import sample_requests
 
 SHORT = Workload(input_len=(8, 8), output_len=(4, 4))
 HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
@@ -107,6 +112,24 @@ def test_several_processes_share_one_schedule(url):
     assert result.measurement.health.processes == 2
     assert [record.index for record in result.measurement.records] == list(range(15))
     assert result.figures["max_concurrent_requests"] == 5
+
+
+def test_kept_processes_start_each_measurement_afresh(url, words):
+    def workers():
+        return {
+            each.pid for each in psutil.Process().children() if "attnsweep.client.worker" in each.cmdline()
+        }
+
+    seen = []
+    with contextlib.closing(Pool()) as pool:
+        client = Client(Target(base_url=url), "m", words, ClientOptions(processes=2), pool)
+        for load in (Load(concurrency=4, requests=8), Load(concurrency=1, requests=2), Load(requests=12)):
+            records = client.measure(SHORT, load, sample_requests(SHORT, load, words).requests).records
+            assert [(each.index, each.error) for each in records] == [(n, None) for n in range(load.requests)]
+            seen.append(workers())
+    assert len(seen[0]) == 2
+    assert seen[0] == seen[1] == seen[2]
+    assert not workers()
 
 
 def test_two_thousand_streams_are_open_at_once():

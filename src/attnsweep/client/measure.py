@@ -4,17 +4,16 @@ import contextlib
 import math
 import os
 import resource
-import subprocess
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 from time import perf_counter
-from typing import IO, Any, cast
+from typing import Any
 
 import msgspec
 
-from attnsweep.client.pipes import fill_turns, open_turns, read_message, write_message
+from attnsweep.client.pipes import read_message, write_message
+from attnsweep.client.pool import Pool, Worker
 from attnsweep.client.records import ClientHealth, Measurement, Plan, RequestRecord
 from attnsweep.client.target import Target
 from attnsweep.errors import MachineError, UserError
@@ -42,6 +41,7 @@ class Client:
     model: str
     tokenizer: Tokenizer
     options: ClientOptions
+    pool: Pool | None = None  # None: each measurement has processes of its own
 
     def measure(self, workload: Workload, load: Load, requests: list[Request]) -> Measurement:
         with self.prepare(workload, load, requests) as prepared:
@@ -52,20 +52,15 @@ class Client:
         """Start the processes and hand them their requests, so that none of this is timed."""
         slots = _share_slots(load, requests, self.options.processes)
         _raise_file_limit(slots[0] or math.ceil(_likely_streams(load, requests) / len(slots)))
-        with contextlib.ExitStack() as stack:
-            try:
-                turns = stack.enter_context(open_turns())
-                fill_turns(turns, len(requests))
-                workers = [stack.enter_context(_start_worker(turns.fileno())) for _ in slots]
-                plan = self._plan(workload, load, requests)
-                for (to_worker, _), share in zip(workers, slots, strict=True):
-                    write_message(to_worker, msgspec.structs.replace(plan, slots=share))
-                del plan
-                for _, from_worker in workers:
-                    read_message(from_worker, bool)
-            except (EOFError, OSError) as error:
-                raise MachineError(f"can't start a client process: {error!r}") from error
+        pool = self.pool or Pool()
+        try:
+            workers = _hand_out(self._plan(workload, load, requests), slots, pool)
             yield Prepared(workers, requests, self.tokenizer, self.options.keep_text)
+        except BaseException:
+            pool.close()  # its processes may be part-way through
+            raise
+        if self.pool is None:
+            pool.close()
 
     def _plan(self, workload: Workload, load: Load, requests: list[Request]) -> Plan:
         return Plan(
@@ -96,7 +91,7 @@ class Client:
 
 @dataclass(frozen=True)
 class Prepared:
-    workers: list[tuple[IO[bytes], IO[bytes]]]
+    workers: list[Worker]
     requests: list[Request]
     tokenizer: Tokenizer
     keep_text: bool
@@ -138,23 +133,16 @@ class Prepared:
             record.text = None
 
 
-@contextlib.contextmanager
-def _start_worker(turns_fd: int) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
-    package_parent = str(Path(__file__).parents[2])
-    search_path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), package_parent]))
-    process = subprocess.Popen(
-        [sys.executable, "-P", "-m", "attnsweep.client.worker", str(turns_fd)],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        pass_fds=[turns_fd],
-        env=os.environ if package_parent.endswith("-packages") else os.environ | {"PYTHONPATH": search_path},
-        process_group=0,  # Ctrl-C is the parent's to handle
-    )
-    with contextlib.suppress(BrokenPipeError), process:
-        try:
-            yield cast(IO[bytes], process.stdin), cast(IO[bytes], process.stdout)
-        finally:
-            process.kill()
+def _hand_out(plan: Plan, slots: list[int | None], pool: Pool) -> list[Worker]:
+    try:
+        workers = pool.take(len(slots), len(plan.bodies))
+        for (to_worker, _), share in zip(workers, slots, strict=True):
+            write_message(to_worker, msgspec.structs.replace(plan, slots=share))
+        for _, from_worker in workers:
+            read_message(from_worker, bool)
+    except (EOFError, OSError) as error:
+        raise MachineError(f"can't start a client process: {error!r}") from error
+    return workers
 
 
 def _likely_streams(load: Load, requests: list[Request]) -> int:

@@ -1,5 +1,6 @@
 """How client processes talk to their parent, and share one queue of requests."""
 
+import errno
 import os
 import struct
 import tempfile
@@ -29,13 +30,16 @@ def read_message(pipe: IO[bytes], kind: type[T]) -> T:
 
 def open_turns() -> IO[bytes]:
     """Processes that inherit a file share its position, so each number in it is read just once."""
-    return tempfile.TemporaryFile()
+    return tempfile.TemporaryFile(buffering=0)
 
 
 def fill_turns(file: IO[bytes], count: int) -> None:
-    file.write(array("Q", range(count)).tobytes())
-    file.flush()
-    os.lseek(file.fileno(), 0, os.SEEK_SET)
+    file.seek(0)
+    numbers = array("Q", range(count)).tobytes()
+    if file.write(numbers) < len(numbers):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    file.truncate()
+    file.seek(0)
 
 
 def take_turn(fd: int) -> int | None:

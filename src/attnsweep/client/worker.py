@@ -1,4 +1,4 @@
-"""A client process: sends its share of a schedule and times the replies.
+"""A client process: sends its share of each schedule and times the replies.
 
 It is a process of its own so that nothing else in attnsweep, such as a progress bar, can hold
 the interpreter while a token waits to be stamped.
@@ -147,17 +147,22 @@ async def _work(turns_fd: int) -> None:
         timeout=aiohttp.ClientTimeout(),
         cookie_jar=aiohttp.DummyCookieJar(),
     ) as session:
+        gc.collect()
         gc.freeze()  # what is left to collect is then too little to cause a pause
         write_message(sys.stdout.buffer, True)
         origin = read_message(sys.stdin.buffer, float)
         # Our input closes only when the parent is gone.
         asyncio.get_running_loop().add_reader(sys.stdin.fileno(), os._exit, 1)
         measurement = await Sender(plan, turns_fd, session, origin).run()
+        asyncio.get_running_loop().remove_reader(sys.stdin.fileno())
+        os.set_blocking(sys.stdin.fileno(), True)  # the loop changed that
+        gc.unfreeze()
     write_message(sys.stdout.buffer, measurement)
 
 
 if __name__ == "__main__":
     try:
-        uvloop.run(_work(int(sys.argv[1])))
+        while True:
+            uvloop.run(_work(int(sys.argv[1])))
     except (EOFError, BrokenPipeError):
         os._exit(1)

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from attnsweep.analysis.status import launch_status
 from attnsweep.client.measure import Client, ClientOptions
+from attnsweep.client.pool import Pool
 from attnsweep.client.records import Measurement
 from attnsweep.client.target import CallError, Target, bearer
 from attnsweep.engines.base import HOST, Engine, Needs
@@ -64,18 +65,16 @@ class Launcher:
         port = free_port()
         command = self.engine.command(setup, needs, port)
         target = Target(base_url=f"http://{HOST}:{port}", headers=bearer(self.engine.api_key(setup)))
-        started, progress, idle = (
-            datetime.now(UTC).isoformat(timespec="milliseconds"),
-            _Progress(),
-            self.cards.idle(),
-        )
-        broke = None
+        started = datetime.now(UTC).isoformat(timespec="milliseconds")
+        progress, idle, broke = _Progress(), self.cards.idle(), None
         with contextlib.ExitStack() as stack:
             with self.budget.enforced():
                 with self._phase(progress, "import", "preparing to start"):
                     server = stack.enter_context(self.servers.start(command))
                 try:
-                    self._use(turn, server, target, idle, progress, probe)
+                    with contextlib.closing(Pool()) as pool:
+                        bench = self._bench(turn, server, target, idle, pool, progress)
+                        self._use(turn, bench, progress, probe)
                 except Broke as error:
                     broke = error
             exit_code = server.exit_code(wait_s=1.5) if broke else None  # a dying server is still writing
@@ -102,9 +101,10 @@ class Launcher:
         )
         return self._judged(launch, setup, needs, parsed, progress), log, progress.requests
 
-    def _use(
-        self, turn: Turn, server: Server, target: Target, idle: Idle, progress: _Progress, probe: bool
-    ) -> None:
+    def _bench(
+        self, turn: Turn, server: Server, target: Target, idle: Idle, pool: Pool, progress: _Progress
+    ) -> Bench:
+        """Waits for the server to be ready."""
         setup, needs = self.setups[turn.cell.name], self.material.needs[turn.cell.name]
         with self._phase(progress, "start", "starting"):
             wait_until_ready(server, target, self.suite.timeouts.start_s)
@@ -114,22 +114,24 @@ class Launcher:
         options = ClientOptions(
             stall_timeout_s=self.suite.timeouts.stall_s, stalled_waves=1, body=self.engine.request_body
         )
-        bench = Bench(
+        return Bench(
             self.engine,
             server,
-            Client(target, self.engine.served_name(setup), prompts.tokenizer, options),
+            Client(target, self.engine.served_name(setup), prompts.tokenizer, options, pool),
             prompts,
             self.cards.claim(idle, {process.pid for process in server.processes()}),
             cache_is_off=self.engine.asked(setup, needs).get("prefix_cache") == "off",
         )
+
+    def _use(self, turn: Turn, bench: Bench, progress: _Progress, probe: bool) -> None:
         for point in self.suite.points if turn.block is not None else []:
             window, measurement = self._measure(bench, point, progress)
             progress.windows.append(window)
             progress.requests[point.name] = measurement.records
-            check_served(server, measurement, point.name)
+            check_served(bench.server, measurement, point.name)
         if probe and self.suite.checks.enabled:
             with self._phase(progress, "check", "checking output"):
-                progress.probes = self._probe(bench, setup, needs)
+                progress.probes = self._probe(bench, turn.cell.name)
 
     def _measure(self, bench: Bench, point: Point, progress: _Progress) -> tuple[Window, Measurement]:
         rate = 1.0
@@ -145,8 +147,8 @@ class Launcher:
                 return search(bench, point, rate, self.show_phase)
             return bench.measure(point, functools.partial(bench.prompts.timed, point))
 
-    def _probe(self, bench: Bench, setup: Setup, needs: Needs) -> Probes:
-        prober = Prober(bench, needs.context)
+    def _probe(self, bench: Bench, cell: str) -> Probes:
+        setup, prober = self.setups[cell], Prober(bench, self.material.needs[cell].context)
         chunk = self.engine.read_log(Log.parse(bench.server.log())).get("prefill_chunk")
         doing = "a long prompt"
         try:
