@@ -6,11 +6,13 @@ import sys
 import pytest
 from support import ROOT, SHAPE, attnsweep, by, summary, write_runner
 
+from attnsweep.engines.known import ENGINES
 from attnsweep.suite.runner import load_runner
 from attnsweep.sweep.budget import Budget
 from attnsweep.sweep.gpu import Cards
 from attnsweep.sweep.job import Job
 from attnsweep.sweep.local import Local
+from attnsweep.sweep.material import prepare
 from attnsweep.sweep.progress import Display
 from attnsweep.sweep.run import sweep
 
@@ -56,6 +58,29 @@ def test_each_cell_gets_the_status_that_its_log_proves(vllm_runner, tmp_path):
     assert "Dummy weights" in output
     assert "async_scheduling on -> off" in (tmp_path / "out" / "comparisons.csv").read_text()
     assert all("preloaded: True" in log.read_text() for log in tmp_path.glob("out/launches/*/server.log"))
+
+
+def test_the_warm_parent_hashes_a_library_once_for_all_launches(vllm_runner, tmp_path):
+    make_importable(tmp_path)
+    (runtime := tmp_path / "triton" / "runtime").mkdir(parents=True)
+    (runtime.parent / "__init__.py").touch()
+    source = f"import os\ndef triton_key(): os.mkdir(os.path.join({str(tmp_path)!r}, f'key-{{os.getpid()}}'))"
+    (runtime / "cache.py").write_text(source)
+    runner = vllm_runner(matrix={"attention": "flashinfer", "kv_cache": "fp8"}, launches=2)
+    attnsweep("run", runner, "--out", tmp_path / "out")
+    assert len(list(tmp_path.glob("key-*"))) == 1
+
+
+def test_a_warm_up_has_short_replies_unless_a_search_reads_its_rate(vllm_runner):
+    lengths = {"input_len": 40, "output_len": 200}
+    workloads = {
+        "fixed": lengths | {"concurrency": 2},
+        "searched": lengths | {"limits": {"p99_ttft_ms": 500}},
+    }
+    runner = load_runner(str(vllm_runner(workloads=workloads)))
+    (prompts,) = prepare(runner, ENGINES["vllm"], runner.suite.cells).prompts.values()
+    found = [{(each.input_len, each.output_len) for each in prompts.warm_up(p)} for p in runner.suite.points]
+    assert found == [{(40, 32)}, {(40, 200)}]
 
 
 def test_an_unsupported_cell_is_launched_once_and_does_not_fail_the_command(vllm_runner, tmp_path):

@@ -7,7 +7,7 @@ from statistics import fmean, median
 from attnsweep.engines.base import Engine, Pace
 from attnsweep.store.records import Launch
 from attnsweep.suite.model import Cell, Point, Suite
-from attnsweep.sweep.material import Material
+from attnsweep.sweep.material import Material, Prompts
 from attnsweep.workloads.spec import Load, Request
 
 _USUAL_TRIALS = 9
@@ -23,7 +23,7 @@ def guess_s(
         if (prompts := material.prompts.get(cell.setup.model)) is None:
             return None
         pace = engine.pace(cell.setup, suite.fork)
-        points_s = sum(_point_s(pace, point, prompts.timed(point)) for point in suite.points)
+        points_s = sum(_point_s(pace, point, prompts) for point in suite.points)
         total_s += pace.first_start_s + (suite.launches - 1) * pace.start_s + suite.launches * points_s
         basis = pace.basis
     return total_s, basis
@@ -45,9 +45,9 @@ def _repeat_s(launch: Launch) -> float:
     return sum(seconds for phase, seconds in launch.phases_s.items() if phase not in _ONCE_ONLY)
 
 
-def _point_s(pace: Pace, point: Point, requests: list[Request]) -> float:
-    load = point.load
-    warm_up_s = _closed_loop_s(pace, load, requests, point.warmups)
+def _point_s(pace: Pace, point: Point, prompts: Prompts) -> float:
+    load, requests = point.load, prompts.timed(point)
+    warm_up_s = _closed_loop_s(pace, load, prompts.warm_up(point), point.warmups)
     if point.limits_ms:
         return warm_up_s + _USUAL_TRIALS * ((load.duration_s or 0) + warm_up_s)
     if load.paced:

@@ -1,7 +1,7 @@
-"""The parent of servers. Usage: keeper.py SOCKET_FD [MODULE...]
+"""The parent of servers. Usage: keeper.py SOCKET_FD [MODULE[:FUNCTION]...]
 
-It may run under the engine's own Python, so it imports nothing of attnsweep. It imports the
-MODULEs once, and then for each socket that it is sent, forks a keeper for one server. A keeper
+It may run under the engine's own Python, so it imports nothing of attnsweep. It imports the MODULEs and
+calls the FUNCTIONs once, and then for each socket that it is sent, forks a keeper for one server. A keeper
 ends the server and all its descendants when that socket closes, which it does however attnsweep
 ends, even by SIGKILL.
 """
@@ -30,9 +30,8 @@ def main() -> None:
     del sys.path[0]  # this folder's modules must not hide the engine's
     control = socket.socket(fileno=int(sys.argv[1]))
     _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    for module in sys.argv[2:]:
-        with contextlib.suppress(ModuleNotFoundError):  # releases move their modules
-            importlib.import_module(module)
+    for name in sys.argv[2:]:
+        _preload(*name.split(":"))
     if sys.argv[2:] and (sys.argv[2] not in sys.modules or _cuda_is_initialised()):
         sys.exit(f"{sys.argv[2]} is missing, or importing it initialised CUDA, which a fork can't inherit")
     gc.freeze()  # vLLM collects garbage several times as it starts, and would walk all of this each time
@@ -46,6 +45,13 @@ def main() -> None:
             return
         os.close(fds[0])
     os._exit(0)
+
+
+def _preload(module: str, function: str = "") -> None:
+    with contextlib.suppress(ModuleNotFoundError):  # releases move their modules and functions
+        imported = importlib.import_module(module)
+        if hasattr(imported, function):
+            getattr(imported, function)()
 
 
 def _keep(channel: socket.socket) -> None:

@@ -1,7 +1,7 @@
 """Everything that is made before the first server starts: prompts, and the size of the context."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from attnsweep.engines.base import Engine, Needs, Say
 from attnsweep.engines.shapes import model_location
@@ -16,6 +16,7 @@ PAST_THE_CHUNK = 64  # how far the long probe reaches into a second chunk of pre
 PROBE_PROMPT_LEN = 128
 _CHAT_TEMPLATE_LEN = 128
 _CONTEXT_STEP = 256
+_WARM_UP_OUTPUT_LEN = 32  # enough steps to fill the batch; further ones only repeat them
 _POOL_REQUESTS, _POOL_TOKENS = 4096, 8_000_000
 
 
@@ -36,7 +37,10 @@ class Prompts:
     def warm_up(self, point: Point) -> list[Request]:
         as_text = self.as_text or point.workload.endpoint == "chat"
         seed = self.suite.seed + self.suite.points.index(point)
-        return warm_up_requests(self.timed(point), point.warmups, self.tokenizer, as_text=as_text, seed=seed)
+        like = self.timed(point)
+        if not point.limits_ms:  # a search takes its first rate from the warm-up
+            like = [replace(each, output_len=min(each.output_len, _WARM_UP_OUTPUT_LEN)) for each in like]
+        return warm_up_requests(like, point.warmups, self.tokenizer, as_text=as_text, seed=seed)
 
     def draw(self, point: Point, attempt: int = 0) -> Sample:
         salt, load = 2 * self.suite.points.index(point) + attempt, point.load

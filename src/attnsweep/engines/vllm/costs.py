@@ -13,9 +13,10 @@ from attnsweep.suite.model import Setup
 
 _PARALLEL_FLAGS = ("--tensor-parallel-size", "--pipeline-parallel-size", "--data-parallel-size")
 _WORKING_BYTES = 3 << 30  # activations and the CUDA context
+_MODEL_COMPILED, _ALL_COMPILED = "Initial profiling/warmup run took", "memory for KV Cache as specified"
 # What a server reaches on an H100, roughly.
 _BYTES_PER_S, _FLOPS = 2.6e12, 6.5e14
-_FORKED_START_S, _PLAIN_START_S, _COMPILE_S = 16.0, 51.0, 18.0
+_FORKED_START_S, _PLAIN_START_S, _COMPILE_S = 12.0, 38.0, 18.0
 _EAGER_STEP_S_PER_LAYER = 0.0005
 
 
@@ -57,5 +58,6 @@ def filler(setup: Setup) -> Filler | None:
         ),
         memory_bytes=2 * parameters + _WORKING_BYTES,
         cache=Path(env.get("VLLM_CACHE_ROOT") or usual_cache).expanduser(),
-        done=r"memory for KV Cache as specified",
+        # Between the two lines it compiles sampling kernels, into a cache that no later launch reads.
+        done=_ALL_COMPILED if draft else f"{_MODEL_COMPILED}|{_ALL_COMPILED}",
     )

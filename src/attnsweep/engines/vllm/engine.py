@@ -51,6 +51,14 @@ _WORKER_IMPORTS = (
     "vllm.v1.worker.gpu.model_runner",
     "vllm.v1.worker.gpu_model_runner",
 )
+# What a server otherwise loads late in each start. The two keys are hashes of whole libraries.
+_LATE_IMPORTS = (
+    "vllm.entrypoints.openai.run_batch",
+    "vllm.v1.engine.async_llm",
+    "vllm.v1.spec_decode.ngram_proposer",
+    "torch._inductor.codecache:torch_key",
+    "triton.runtime.cache:triton_key",
+)
 
 
 class Vllm(Engine):
@@ -72,7 +80,7 @@ class Vllm(Engine):
     # A running count shows the tokens that have no text.
     request_body: ClassVar = {"stream_options": {"include_usage": True, "continuous_usage_stats": True}}
     probe_body: ClassVar = {"return_tokens_as_token_ids": True}
-    warm_imports = ((*_SERVER_IMPORTS, *_WORKER_IMPORTS), _SERVER_IMPORTS)
+    warm_imports = ((*_SERVER_IMPORTS, *_WORKER_IMPORTS, *_LATE_IMPORTS), _SERVER_IMPORTS)
     warm_env: ClassVar = {"VLLM_WORKER_MULTIPROC_METHOD": "fork"}
 
     def resolve(self, setup: Setup) -> Setup:
