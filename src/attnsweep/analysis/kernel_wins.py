@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from attnsweep.store.kernels import KernelRow
 
-TIE = 0.03  # what a repeat of one kernel may differ by
+TIE = 0.03  # what a repeat of a decode kernel may differ by
 
 
 @dataclass(frozen=True)

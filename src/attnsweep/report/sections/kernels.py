@@ -22,12 +22,16 @@ def kernels(rows: list[KernelRow], gaps: list[Gap]) -> list[Section]:
         f"float32 attention. In the same run the card copied {first.copy_tb_per_s:.2f} TB/s, and multiplied "
         f"matrices at {rates}."
     )
+    caution = (
+        "Each time is from one run, and has no interval. Work that reaches the card's power limit, as "
+        "prefill does, can take over 10% more or less time in another."
+    )
     caption = f"One layer of {first.model} on {first.gpu}, replayed from a CUDA graph."
     plots: list[Block] = (
         [winners(rows, caption), roofline(rows, caption)] if any(row.median_us for row in rows) else []
     )
     return [
-        Section("Kernels", [method, *plots]),
+        Section("Kernels", [method, caution, *plots]),
         *([_gaps(gaps)] if gaps else []),
         Section("Kernel errors", [_errors(rows), Bullets(untimed(rows))], level=3),
         Section("Kernel times", [_times(rows)], level=3),
@@ -68,7 +72,7 @@ def _gaps(gaps: list[Gap]) -> Section:
     method = (
         "Step time is median ITL. Kernels are timed at the point's concurrency and mean context. What they "
         "leave unexplained is the rest of the step: planning and launching on the host, quantising "
-        "queries, and graph mode."
+        "queries, and graph mode. Kernels and servers may have run on different cards of this kind."
     )
     return Section("Do the kernels explain the serving gap?", [method, Table(header, body, 3)], level=3)
 
