@@ -2,6 +2,7 @@ import os
 import random
 import shutil
 from dataclasses import replace
+from xml.etree import ElementTree
 
 import pytest
 from msgspec.structs import replace as changed
@@ -90,6 +91,8 @@ def test_names_stay_text_in_every_format(tmp_path):
     markdown = (tmp_path / "report.md").read_text()
     assert "&lt;img src=x onerror=alert(1)> \\| \\[a\\](b)" in markdown
     assert "Kernels" not in markdown
+    plot = ElementTree.parse(tmp_path / "plots" / "median_itl_ms.svg").getroot()
+    assert f"variant={HOSTILE}" in plot.itertext()
 
 
 def test_a_folder_of_runs_gets_an_index_that_compares_them(tmp_path):

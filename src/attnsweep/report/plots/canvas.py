@@ -29,8 +29,13 @@ _BACKENDS = {
 }
 _PANELS_ACROSS = 3
 
-# Names are text, never TeX; and a fixed salt makes the same data give the same file.
-_STYLE: Any = {"text.parse_math": False, "font.size": 9, "svg.hashsalt": "attnsweep"}
+_STYLE: Any = {
+    "text.parse_math": False,  # names are text, never TeX
+    "font.size": 9,
+    "font.sans-serif": ["DejaVu Sans"],
+    "svg.fonttype": "none",  # as text, since outlines would double the size of a page
+    "svg.hashsalt": "attnsweep",  # the same data then gives the same file
+}
 
 
 def style() -> AbstractContextManager[None]:

@@ -63,15 +63,14 @@ def _backends_under_fp8(compared: Comparisons) -> list[str]:
             by_context.setdefault((pair.contrast.value, pair.contrast.base, context(others)), []).append(pair)
     sentences = []
     for (value, base, setting), pairs in by_context.items():
-        parts = []
+        parts, named = [], None
         for pair in pairs:
             metric = deciding_metric(pair.rows[0][0])
             metric = metric if metric in pair.ratios else "median_tpot_ms"
             if metric in pair.ratios:
+                title, named = "" if metric == named else f"{metric_title(metric)} ", metric
                 unclear = ", no clear difference" if pair.verdict(metric) == "no clear difference" else ""
-                parts.append(
-                    f"{metric_title(metric)} {times(pair.ratios[metric])} at {pair.contrast.point}{unclear}"
-                )
+                parts.append(f"{title}{times(pair.ratios[metric])} at {pair.contrast.point}{unclear}")
         degraded = {row.cell.name for pair in pairs for row in pair.rows[0] if row.status == "degraded"}
         remark = f" {' and '.join(sorted(degraded))} ran degraded." if degraded else ""
         if parts:
