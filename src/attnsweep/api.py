@@ -1,5 +1,6 @@
 """Measuring a server that is already running."""
 
+import contextlib
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from urllib.parse import urlsplit
 from attnsweep.analysis import metrics
 from attnsweep.analysis.caveats import caveats, client_bound, failure_reasons
 from attnsweep.client.measure import Client, ClientOptions
+from attnsweep.client.pool import Pool
 from attnsweep.client.records import Measurement
 from attnsweep.client.target import CallError, Target, bearer
 from attnsweep.engines.counters import Counters, count, fetch_metrics
@@ -15,7 +17,7 @@ from attnsweep.engines.shapes import model_location
 from attnsweep.errors import MachineError, UserError, suggest
 from attnsweep.redact import Redactor
 from attnsweep.workloads.sample import sample_requests, warm_up_requests
-from attnsweep.workloads.spec import Load, Workload
+from attnsweep.workloads.spec import Load, Request, Workload
 from attnsweep.workloads.tokenizer import Tokenizer
 
 
@@ -57,29 +59,18 @@ def measure(
     model, source = (model, model) if model else _first_model(target)
     counting = Tokenizer(model_location(tokenizer or source))
     sample = sample_requests(workload, load, counting, seed=seed)
-    client = Client(target, model, counting, options or ClientOptions())
-    if warm_up := warm_up_requests(sample.requests, warmups, counting, seed=seed):
-        client.measure(workload, Load(concurrency=load.concurrency), warm_up)
-    with client.prepare(workload, load, sample.requests) as prepared:
-        before = fetch_metrics(target)
-        measurement = prepared.run()
-    counters = count(before, before and fetch_metrics(target), measurement)
-
-    redactor = Redactor(all_headers.items())
-    for record in measurement.records:
-        record.error = record.error and redactor.text(record.error)
+    with contextlib.closing(Pool()) as pool:
+        client = Client(target, model, counting, options or ClientOptions(), pool)
+        if warm_up := warm_up_requests(sample.requests, warmups, counting, seed=seed):
+            client.measure(workload, Load(concurrency=load.concurrency), warm_up)
+        measurement, counters = _timed(client, workload, load, sample.requests)
     figures = metrics.figures(measurement.records, measurement.duration_s, goodput_ms, percentiles)
     warnings = [
         *sample.notes,
         *failure_reasons(measurement),
         *caveats(measurement, workload, load, sample.requests),
+        *_cache_warning(counters, figures),
     ]
-    if counters.cache_hit_tokens:
-        warnings.append(
-            f"The server's prefix cache answered {counters.cache_hit_tokens:,} of "
-            f"{figures['total_input_tokens']:,} prompt tokens, which flatters TTFT and throughput. "
-            "If that was not meant, use another seed or turn the cache off."
-        )
     return LoadResult(
         model=model,
         tokenizer=tokenizer or source,
@@ -89,6 +80,29 @@ def measure(
         counters=counters,
         measurement=measurement,
     )
+
+
+def _timed(
+    client: Client, workload: Workload, load: Load, requests: list[Request]
+) -> tuple[Measurement, Counters]:
+    with client.prepare(workload, load, requests) as prepared:
+        before = fetch_metrics(client.target)
+        measurement = prepared.run()
+    counters = count(before, before and fetch_metrics(client.target), measurement)
+    redactor = Redactor(client.target.headers.items())
+    for record in measurement.records:
+        record.error = record.error and redactor.text(record.error)
+    return measurement, counters
+
+
+def _cache_warning(counters: Counters, figures: metrics.Figures) -> list[str]:
+    if not counters.cache_hit_tokens:
+        return []
+    return [
+        f"The server's prefix cache answered {counters.cache_hit_tokens:,} of "
+        f"{figures['total_input_tokens']:,} prompt tokens, which flatters TTFT and throughput. "
+        "If that was not meant, use another seed or turn the cache off."
+    ]
 
 
 def _check(base_url: str, seed: int, goodput_ms: Mapping[str, float], percentiles: Sequence[float]) -> None:

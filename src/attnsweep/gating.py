@@ -25,11 +25,9 @@ class Side:
     def parse(cls, text: str) -> "Side":
         folder, colon, choice = text.rpartition(":")
         axis, equals, label = choice.partition("=")
-        return (
-            cls(Path(folder), (axis, label))
-            if colon and equals and not Path(text).exists()
-            else cls(Path(text))
-        )
+        if colon and equals and not Path(text).exists():
+            return cls(Path(folder), (axis, label))
+        return cls(Path(text))
 
     def of(self, results: Results) -> Results:
         return side(results, *self.choice) if self.choice else results

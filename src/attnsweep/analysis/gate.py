@@ -72,11 +72,8 @@ def _drift(baseline: Results, candidate: Results, rules: GateRules) -> float:
     if rules.drift is not None:
         return rules.drift
     machines = {machine.id for machine in (*baseline.machines, *candidate.machines)}
-    return (
-        SAME_MACHINE_DRIFT
-        if len(machines) == 1 and baseline.machines and candidate.machines
-        else OTHER_MACHINE_DRIFT
-    )
+    same = len(machines) == 1 and baseline.machines and candidate.machines
+    return SAME_MACHINE_DRIFT if same else OTHER_MACHINE_DRIFT
 
 
 def _applies(metric: str, base: Row, other: Row) -> bool:
@@ -132,11 +129,8 @@ def _check(trial: _Trial, judgement: Judgement) -> Check:
         changed=what_changed(base, other) if judgement.outcome == "regression" else [],
     )
     if judgement.change is None:
-        return replace(
-            check,
-            detail="no usable samples on one side"
-            + (": spoiled" if "spoiled" in base.flags + other.flags else ""),
-        )
+        why = ": spoiled" if "spoiled" in base.flags + other.flags else ""
+        return replace(check, detail=f"no usable samples on one side{why}")
     log_change = -judgement.change if higher_is_better(metric) else judgement.change
     if judgement.margin is None:
         return replace(check, change=math.expm1(log_change), detail="one usable launch gives no interval")
@@ -170,16 +164,12 @@ def _confirmed(
 
 def _limit(row: Row, metric: str, limit: float) -> Check:
     value, least = _mean(row, metric), higher_is_better(metric)
-    outcome: Outcome = (
-        "inconclusive"
-        if value is None
-        else "over limit"
-        if (value < limit if least else value > limit)
-        else "pass"
-    )
-    detail = f"limit: at {'least' if least else 'most'} {limit:g} {metric_unit(metric)}" + (
-        ", and no samples" if value is None else ""
-    )
+    detail = f"limit: at {'least' if least else 'most'} {limit:g} {metric_unit(metric)}"
+    outcome: Outcome = "pass"
+    if value is None:
+        outcome, detail = "inconclusive", f"{detail}, and no samples"
+    elif value < limit if least else value > limit:
+        outcome = "over limit"
     return Check(
         cell=row.cell.name, point=row.point, metric=metric, outcome=outcome, candidate=value, detail=detail
     )

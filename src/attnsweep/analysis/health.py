@@ -19,23 +19,17 @@ def health(base: Row, other: Row | None) -> Check | None:
         )
 
     if other is None:
-        return (
-            check("skipped", "unsupported in the baseline")
-            if base.status == "unsupported"
-            else check("broken", "missing from the candidate")
-        )
+        if base.status == "unsupported":
+            return check("skipped", "unsupported in the baseline")
+        return check("broken", "missing from the candidate")
     why = " ".join([*other.cell.notes, *other.notes])
     if not base.ranked:
         if other.ranked:
-            return check(
-                "inconclusive",
-                f"the baseline is {base.status}, so there is nothing to compare with; update it",
-            )
-        return (
-            check("skipped", f"{other.status} on both sides")
-            if other.status == base.status
-            else check("broken", f"{other.status}, was {base.status}. {why}")
-        )
+            stale = f"the baseline is {base.status}, so there is nothing to compare with; update it"
+            return check("inconclusive", stale)
+        if other.status == base.status:
+            return check("skipped", f"{other.status} on both sides")
+        return check("broken", f"{other.status}, was {base.status}. {why}")
     if _lost_share(other) > _lost_share(base):
         return check(
             "broken", f"losing requests: {other.total('failed')} failed, was {base.total('failed')}. {why}"

@@ -174,9 +174,8 @@ def _samples(own: Probes, reference: Probes | None, checks: Checks) -> tuple[str
     """The reply that shows the fault best, and the reference's to the same prompt."""
     for at, reply in enumerate(own.sampled):
         if reply.non_finite or reply.final_run >= checks.collapse_run:
-            return reply.ending, reference.sampled[at].ending if reference and reference.sampled[
-                at:
-            ] else None
+            others = reference.sampled[at:] if reference else []
+            return reply.ending, others[0].ending if others else None
     ours = [reply for probe in own.greedy for reply in probe.replies]
     theirs = [reply for probe in reference.greedy for reply in probe.replies] if reference else []
     if not theirs:

@@ -12,6 +12,8 @@ from typing import Literal
 
 from scipy.special import fdtrc, stdtrit
 
+from attnsweep.analysis.intervals import USEFUL_LAUNCHES
+
 Outcome = Literal["pass", "regression", "inconclusive"]
 
 ALPHA = 0.05
@@ -63,19 +65,15 @@ def judge(every: Sequence[Series]) -> list[Judgement]:
             groups[series.group].append(series)
     pooled = {group: _pool([_own_noise(series) for series in members]) for group, members in groups.items()}
     shared = {group: median(series.change for series in members) for group, members in groups.items()}
-    return [
-        _decide(
-            series,
-            _noise(series, pooled[series.group], ALPHA / len(every)),
-            ALPHA / len(every),
-            min(max(shared[series.group], 0), series.drift),
-        )
-        if series.launches >= 2
-        else Judgement(
-            outcome="inconclusive", change=series.change if series.launches else None, launches_needed=3
-        )
-        for series in every
-    ]
+
+    def judged(series: Series) -> Judgement:
+        if series.launches < 2:
+            change = series.change if series.launches else None
+            return Judgement(outcome="inconclusive", change=change, launches_needed=USEFUL_LAUNCHES)
+        alpha, drift = ALPHA / len(every), min(max(shared[series.group], 0), series.drift)
+        return _decide(series, _noise(series, pooled[series.group], alpha), alpha, drift)
+
+    return list(map(judged, every))
 
 
 def confirm(first: Judgement, fresh: Series, suspects: int) -> Judgement:
@@ -127,15 +125,12 @@ def _noise(series: Series, pooled: Noise, alpha: float) -> Noise:
     if own.variance <= pooled.variance:
         return pooled
     others_freedom = pooled.freedom - own.freedom
-    others = (
-        (pooled.variance * pooled.freedom - own.variance * own.freedom) / others_freedom
-        if others_freedom
-        else 0
-    )
+    others_squares = pooled.variance * pooled.freedom - own.variance * own.freedom
+    if not others_freedom or others_squares <= 0:
+        return own
     # A cell that is plainly noisier than the rest can't borrow their certainty. Among many, some look so.
-    unlike = others <= 0 or fdtrc(own.freedom, others_freedom, own.variance / others) < min(
-        alpha, _UNLIKE_NOISE_P
-    )
+    chance = fdtrc(own.freedom, others_freedom, own.variance / (others_squares / others_freedom))
+    unlike = chance < min(alpha, _UNLIKE_NOISE_P)
     return own if unlike else Noise(own.variance, pooled.freedom)
 
 

@@ -74,11 +74,9 @@ class Row:
 
     def comparable(self, metrics: Sequence[str]) -> list[str]:
         """A search leaves each cell at its own rate, so only that rate compares."""
-        return (
-            [CAPACITY]
-            if self.settings.get("limits")
-            else [metric for metric in metrics if metric != CAPACITY]
-        )
+        if self.settings.get("limits"):
+            return [CAPACITY]
+        return [metric for metric in metrics if metric != CAPACITY]
 
     def estimate(self, metric: str) -> Estimate | None:
         return geometric_mean(list(self.by_block(metric).values()), self.confidence)

@@ -66,7 +66,8 @@ def _unlike_ground(baseline: Results, candidate: Results) -> list[str]:
         if not by_path or PurePath(models[0]).name != PurePath(models[1]).name:
             ground["model"] = models
     if not (baseline.imported or candidate.imported):
-        ground["axes"] = tuple(", ".join(sorted(each.axes)) or "none" for each in (baseline, candidate))  # type: ignore[assignment]
+        before, after = (", ".join(sorted(each.axes)) or "none" for each in (baseline, candidate))
+        ground["axes"] = before, after
     return [f"{name}: {old} -> {new}" for name, (old, new) in ground.items() if old and new and old != new]
 
 

@@ -1,6 +1,6 @@
 """The status of a launch, and what a reader is told about it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from attnsweep.analysis.capacity import search_notes
 from attnsweep.client.records import RequestRecord
@@ -32,41 +32,32 @@ def launch_status(launch: Launch, requests: Requests) -> Status:
 
 def losses_status(failed: float, completed: float) -> Status:
     """The requests that survive are an easier load than the one asked for, so many losses void a figure."""
-    return (
-        "ok"
-        if not failed
-        else "degraded"
-        if failed <= _MOST_FAILED_SHARE * (failed + completed)
-        else "failed"
-    )
+    if not failed:
+        return "ok"
+    return "degraded" if failed <= _MOST_FAILED_SHARE * (failed + completed) else "failed"
 
 
 def window_findings(launch: Launch, window: Window, records: Sequence[RequestRecord]) -> list[Finding]:
-    findings = [Finding("note", "window", note) for note in (*window.notes, *search_notes(window.trials))]
+    notes = [*window.notes, *search_notes(window.trials), *_disturbances(window)]
+    output_tokens = sum(record.output_tokens or 0 for record in records)
+    return [
+        *(Finding("note", "window", note) for note in notes),
+        *_speculation_findings(launch, window, output_tokens),
+    ]
+
+
+def _disturbances(window: Window) -> Iterator[str]:
     if window.spoiled:
-        findings.append(
-            Finding("note", "window", f"Spoiled, even when measured again: {'; '.join(window.spoiled)}.")
-        )
+        yield f"Spoiled, even when measured again: {'; '.join(window.spoiled)}."
     if window.counters.preemptions:
-        findings.append(
-            Finding(
-                "note", "window", "The server preempted requests: the KV cache is too small for this load."
-            )
-        )
+        yield "The server preempted requests: the KV cache is too small for this load."
     # A busy card sits at its power cap by design; the other reasons mean that something is wrong.
     if slowed := [reason for reason in (window.gpu.throttled if window.gpu else {}) if reason != "power cap"]:
-        findings.append(Finding("note", "window", f"The GPU's clock was throttled: {', '.join(slowed)}."))
+        yield f"The GPU's clock was throttled: {', '.join(slowed)}."
     if window.host and window.host.others > _MOST_OTHERS_SHARE:
-        findings.append(
-            Finding("note", "window", f"Other processes used {window.host.others:.0%} of the CPU.")
-        )
+        yield f"Other processes used {window.host.others:.0%} of the CPU."
     if window.host and window.host.stolen > _MOST_STOLEN_SHARE:
-        findings.append(
-            Finding("note", "window", f"The hypervisor took {window.host.stolen:.0%} of the CPU.")
-        )
-    return findings + _speculation_findings(
-        launch, window, sum(record.output_tokens or 0 for record in records)
-    )
+        yield f"The hypervisor took {window.host.stolen:.0%} of the CPU."
 
 
 def drafting_is_unverified(launch: Launch, window: Window) -> bool:

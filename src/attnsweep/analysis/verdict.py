@@ -41,9 +41,8 @@ class Verdict:
         outcomes = {check.outcome for check in self.checks}
         if not outcomes.isdisjoint(FAILING):
             return ExitCode.FAILED
-        return (
-            ExitCode.FINE if "pass" in outcomes and "inconclusive" not in outcomes else ExitCode.INCONCLUSIVE
-        )
+        decided = "pass" in outcomes and "inconclusive" not in outcomes
+        return ExitCode.FINE if decided else ExitCode.INCONCLUSIVE
 
     @property
     def launches_needed(self) -> int | None:

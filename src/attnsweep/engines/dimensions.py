@@ -24,23 +24,18 @@ class Dimensions(msgspec.Struct, frozen=True, kw_only=True):
 def dimensions(model: str) -> Dimensions:
     config: dict[str, Any] = shape_config(model) if is_shape(model) else hub.model_json(model, "config.json")
     config = config.get("text_config") or config
+
+    def first_of(*keys: str) -> int:
+        return next((int(config[key]) for key in keys if config.get(key)), 0)
+
     try:
         layers, hidden, heads = (
             int(config[key]) for key in ("num_hidden_layers", "hidden_size", "num_attention_heads")
         )
-        kv_heads, head_size = (
-            int(config.get("num_key_value_heads") or heads),
-            int(config.get("head_dim") or hidden // heads),
-        )
-        experts = (
-            config.get("num_local_experts")
-            or config.get("num_experts")
-            or config.get("n_routed_experts")
-            or 1
-        )
-        inner = int(
-            config.get("moe_intermediate_size") or config.get("intermediate_size") or 4 * hidden
-        ) * int(experts)
+        kv_heads = first_of("num_key_value_heads") or heads
+        head_size = first_of("head_dim") or hidden // heads
+        experts = first_of("num_local_experts", "num_experts", "n_routed_experts") or 1
+        inner = (first_of("moe_intermediate_size", "intermediate_size") or 4 * hidden) * experts
         embeddings = int(config["vocab_size"]) * hidden * (1 if config.get("tie_word_embeddings") else 2)
     except (KeyError, TypeError, ValueError, ZeroDivisionError) as error:
         raise UserError(

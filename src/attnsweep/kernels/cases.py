@@ -35,20 +35,13 @@ class Case:
         return f"{self.phase}-{self.kv_cache}-{self.batch}x{self.context}-q{self.query_len}"
 
     def cache_bytes(self, size: Dimensions) -> int:
-        return (
-            self.batch
-            * self.context
-            * 2
-            * size.kv_heads
-            * size.head_size
-            * (1 if self.kv_cache == "fp8" else 2)
-        )
+        bytes_each = 1 if self.kv_cache == "fp8" else 2
+        return self.batch * self.context * 2 * size.kv_heads * size.head_size * bytes_each
 
     def bytes_moved(self, size: Dimensions) -> int:
         """The cache read once, 16-bit queries read and 16-bit output written."""
-        return (
-            self.cache_bytes(size) + 2 * 2 * self.batch * self.query_len * size.query_heads * size.head_size
-        )
+        query_values = self.batch * self.query_len * size.query_heads * size.head_size
+        return self.cache_bytes(size) + 2 * 2 * query_values
 
     def flops(self, size: Dimensions) -> int:
         """A multiply and an add, in each of two products, for every pair that the causal mask leaves."""

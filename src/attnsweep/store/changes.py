@@ -66,8 +66,6 @@ def _overall(suite: Suite) -> dict[str, Any]:
 
 
 def _shown(value: Any) -> str:
-    return (
-        "not set"
-        if value is None
-        else one_line(", ".join(map(str, value)) if isinstance(value, list) else value, 160)
-    )
+    if value is None:
+        return "not set"
+    return one_line(", ".join(map(str, value)) if isinstance(value, list) else value, 160)

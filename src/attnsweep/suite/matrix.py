@@ -179,11 +179,9 @@ def _data_label(node: Node) -> str:
     data = node.data()
     if isinstance(data, bool):
         return "on" if data else "off"
-    return (
-        "default"
-        if data is None
-        else Redactor().text(node.text() if isinstance(node.value, str) else json.dumps(data))
-    )
+    if data is None:
+        return "default"
+    return Redactor().text(node.text() if isinstance(node.value, str) else json.dumps(data))
 
 
 def _env_value(variable: str, node: Node) -> _Value:
@@ -213,11 +211,9 @@ def _model(node: Node) -> str:
 
 def _command(node: Node) -> list[str]:
     try:
-        return (
-            [item.text() for item in node.items()]
-            if isinstance(node.value, list)
-            else shlex.split(node.text())
-        )
+        if isinstance(node.value, list):
+            return [item.text() for item in node.items()]
+        return shlex.split(node.text())
     except ValueError as error:
         raise node.error(f"can't split it into words: {error}.") from error
 

@@ -51,9 +51,7 @@ class Point(Struct, frozen=True, kw_only=True):
     warmups: int = 0
     goodput_ms: dict[str, float] = {}
     data_digest: str | None = None  # of the dataset's file
-    limits_ms: dict[
-        str, float
-    ] = {}  # by metric; the sweep then searches for the highest rate that meets them
+    limits_ms: dict[str, float] = {}  # by metric; the sweep searches for the highest rate that meets them
 
 
 class Checks(Struct, frozen=True, kw_only=True):

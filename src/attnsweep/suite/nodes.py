@@ -120,11 +120,8 @@ class Node:
             return switch
         if re.fullmatch(r"-?(0|[1-9][0-9]{0,18})", self.value):
             return int(self.value)
-        return (
-            float(self.value)
-            if re.fullmatch(r"-?(\d*\.\d+|\d+(\.\d+)?[eE][-+]?\d\d?)", self.value)
-            else self.value
-        )
+        is_float = re.fullmatch(r"-?(\d*\.\d+|\d+(\.\d+)?[eE][-+]?\d\d?)", self.value)
+        return float(self.value) if is_float else self.value
 
     def _kind(self) -> str:
         if isinstance(self.value, str) and self.value.strip():

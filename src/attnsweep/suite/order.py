@@ -44,6 +44,22 @@ def launch_order(
     ]
 
 
+def whole_blocks(
+    suite: Suite, lacking: Sequence[Turn], saved: set[int | None], under_way: set[int | None]
+) -> list[list[Turn]]:
+    """`lacking` as new blocks for several machines, less those under way. The first has the references."""
+    timed = [turn for turn in lacking if turn.block is not None]
+    cells = {turn.cell.name for turn in timed}
+    references = [] if None in under_way else [turn for turn in lacking if turn.block is None]
+    count = max(len({turn.block for turn in timed}) - len(under_way - {None}), bool(references))
+    first = max((block for block in saved | under_way if block is not None), default=-1) + 1
+    blocks = [
+        [Turn(cell, block) for cell in block_order(suite, block) if cell.name in cells]
+        for block in range(first, first + count)
+    ]
+    return [references + blocks[0], *blocks[1:]] if blocks else []
+
+
 def missing_references(suite: Suite, cells: Sequence[Cell], done: Sequence[Done]) -> list[Turn]:
     needed = (
         {cell.reference for cell in cells} - {cell.name for cell in cells} - {launch.cell for launch in done}

@@ -1,5 +1,7 @@
 """Finding a runner file and reading it into a suite."""
 
+import contextlib
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,11 +40,8 @@ def shipped_runners() -> dict[str, Path]:
 
 def load_runner(name: str, settings: Sequence[str] = ()) -> Runner:
     shipped = shipped_runners()
-    path = (
-        Path(name)
-        if Path(name).is_file()
-        else shipped.get(name.removeprefix("runners/").removesuffix(".yaml"))
-    )
+    stem = name.removeprefix("runners/").removesuffix(".yaml")
+    path = Path(name) if Path(name).is_file() else shipped.get(stem)
     if path is None:
         raise UserError(f"'{name}' is neither a file nor a shipped runner. {suggest(name, shipped)}")
     root = read_yaml(path)
@@ -75,23 +74,13 @@ def select_cells(suite: Suite, choices: Sequence[str]) -> list[Cell]:
 
 
 def _suite(root: Node, path: Path) -> Suite:
-    def beside(name: str) -> str:
-        """A relative path is looked for in the working folder, then beside the runner file."""
-        given = Path(name).expanduser()
-        try:
-            if not given.exists() and (path.parent / given).exists():
-                return str(path.parent / given)
-        except OSError:  # too long to be a path
-            pass
-        return str(given) if name.startswith("~") else name
-
+    beside = functools.partial(_beside, path)
     fields = {key: node for key, node in root.fields(_KEYS).items() if node.value is not None}
     for key in ("model", "workloads"):
         if key not in fields:
             raise root.error(f"'{key}' is missing.")
-    engine = ENGINES[
-        fields["engine"].choice([*ENGINES, "llama.cpp"]).replace(".", "") if "engine" in fields else "vllm"
-    ]
+    named = fields["engine"].choice([*ENGINES, "llama.cpp"]) if "engine" in fields else "vllm"
+    engine = ENGINES[named.replace(".", "")]
     base = Setup(**read_setup(fields))
     axes, cells = expand(fields.get("matrix", Node(None, root.place)), base, engine)
     checks, chosen = read_checks(fields.get("checks"))
@@ -123,6 +112,15 @@ def _suite(root: Node, path: Path) -> Suite:
         checks=checks,
         gate=gate,
     )
+
+
+def _beside(runner: Path, name: str) -> str:
+    """A relative path is looked for in the working folder, then beside the runner file."""
+    given = Path(name).expanduser()
+    with contextlib.suppress(OSError):  # too long to be a path
+        if not given.exists() and (runner.parent / given).exists():
+            return str(runner.parent / given)
+    return str(given) if name.startswith("~") else name
 
 
 def _located(cell: Cell, beside: Callable[[str], str]) -> Cell:

@@ -15,7 +15,7 @@ from ray.exceptions import RayError, RayTaskError
 import attnsweep
 from attnsweep.engines.known import ENGINES
 from attnsweep.errors import MachineError, UserError, one_line
-from attnsweep.suite.order import Turn, block_order
+from attnsweep.suite.order import Turn, whole_blocks
 from attnsweep.sweep.block import Block
 from attnsweep.sweep.job import Job, Ledger, with_references
 from attnsweep.sweep.material import Material
@@ -100,25 +100,13 @@ class Cluster:
 
     def _start_blocks(self, ledger: Ledger) -> None:
         """Start an actor for each block that is neither saved nor under way."""
-        lacking = ledger.turns(_NO_MACHINE)
         under_way = {turn.block for running in self._running.values() for turn in running.turns}
-        numbers = list(dict.fromkeys(turn.block for turn in lacking if turn.block is not None))
-        taken = [
-            block for block in (*under_way, *(each.block for each in ledger.launches)) if block is not None
-        ]
-        suite = ledger.job.runner.suite
-        cells = {turn.cell.name for turn in lacking if turn.block is not None}
-        references = [] if None in under_way else [turn for turn in lacking if turn.block is None]
+        saved = {launch.block for launch in ledger.launches}
         probes = ledger.unprobed().difference(*(running.probes for running in self._running.values()))
-        first = max(taken, default=-1) + 1
-        count = max(len(numbers) - len(under_way - {None}), bool(references))
-        for block in range(first, first + count):
-            turns = references + [
-                Turn(cell, block) for cell in block_order(suite, block) if cell.name in cells
-            ]
+        for turns in whole_blocks(ledger.job.runner.suite, ledger.turns(_NO_MACHINE), saved, under_way):
             actor: Any = ray.remote(Block).options(**self._resources).remote()
             self._running[actor.arrive.remote()] = _Running(actor, turns, probes)
-            references, probes = [], set()
+            probes = set()
 
     def _advance(self, ledger: Ledger, result: Any) -> None:
         running = self._running[result]

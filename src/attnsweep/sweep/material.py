@@ -18,6 +18,7 @@ _CHAT_TEMPLATE_LEN = 128
 _CONTEXT_STEP = 256
 _WARM_UP_OUTPUT_LEN = 32  # enough steps to fill the batch; further ones only repeat them
 _POOL_REQUESTS, _POOL_TOKENS = 4096, 8_000_000
+_NAME_A_TOKENIZER = " If the model has no tokenizer of its own, give `tokenizer`."
 
 
 @dataclass(frozen=True)
@@ -73,18 +74,10 @@ def prepare(runner: Runner, engine: Engine, cells: Sequence[Cell], lenient: Say 
             limits[cell.name] = engine.context_limit(cell.setup)
             if model in prompts:
                 continue
-            tokenizer = (
-                Tokenizer(model_location(suite.tokenizer))
-                if suite.tokenizer
-                else engine.tokenizer(cell.setup)
-            )
+            tokenizer = _tokenizer(suite, engine, cell)
         except UserError as error:
             if lenient is None:
-                hint = (
-                    " If the model has no tokenizer of its own, give `tokenizer`."
-                    if not engine.takes_token_ids
-                    else ""
-                )
+                hint = "" if engine.takes_token_ids else _NAME_A_TOKENIZER
                 raise UserError(f"{runner.path}: {error}{hint}") from error
             lenient(f"Prompts and context were not checked: {error}")
             unreachable.add(model)
@@ -102,6 +95,10 @@ def prepare(runner: Runner, engine: Engine, cells: Sequence[Cell], lenient: Say 
         for note in sample.notes
     ]
     return Material(prompts, needs, list(dict.fromkeys(notes)))
+
+
+def _tokenizer(suite: Suite, engine: Engine, cell: Cell) -> Tokenizer:
+    return Tokenizer(model_location(suite.tokenizer)) if suite.tokenizer else engine.tokenizer(cell.setup)
 
 
 def _needs(runner: Runner, engine: Engine, cell: Cell, prompts: Prompts | None, limit: int | None) -> Needs:

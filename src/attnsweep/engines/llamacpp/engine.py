@@ -60,10 +60,9 @@ class LlamaCpp(Engine):
             setup, args={_SHORT_FLAGS.get(flag, flag): value for flag, value in setup.args.items()}
         )
         owners = {flag: f"the {axis} axis" for axis in setup.options for flag in _AXIS_FLAGS[axis]}
-        refuse_flags(
-            setup,
-            _OWN_FLAGS | owners | ({"--spec-type": "the speculation axis"} if setup.speculation else {}),
-        )
+        if setup.speculation:
+            owners["--spec-type"] = "the speculation axis"
+        refuse_flags(setup, _OWN_FLAGS | owners)
         return setup
 
     def install(self, setup: Setup, say: Say) -> Setup:

@@ -25,10 +25,8 @@ def tokenizer(path: str) -> Tokenizer:
     if fields.get("model") == "gpt2":
         merges = [tuple(pair.split(" ", 1)) for pair in fields["merges"]]
         inner = tokenizers.Tokenizer(models.BPE({piece: at for at, piece in enumerate(pieces)}, merges))
-        inner.pre_tokenizer, inner.decoder = (
-            pre_tokenizers.ByteLevel(add_prefix_space=False),
-            decoders.ByteLevel(),
-        )
+        inner.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+        inner.decoder = decoders.ByteLevel()
     elif fields.get("model") == "llama":
         # These scores are ranks, so give every piece one cost: the fewest pieces win.
         inner = tokenizers.Tokenizer(models.Unigram([(piece, -1.0) for piece in pieces], 0, True))

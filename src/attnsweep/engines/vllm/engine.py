@@ -35,6 +35,7 @@ from attnsweep.workloads.tokenizer import Tokenizer
 _BACKENDS = {"flash_attn": "FLASH_ATTN", "flashinfer": "FLASHINFER", "triton": "TRITON_ATTN"}
 _DTYPES = {"bf16": "bfloat16", "f16": "float16"}
 _DTYPE_ALIASES = {"bfloat16": "bf16", "float16": "f16", "fp16": "f16"}
+_GRAPH_MODES = {"on": "FULL_AND_PIECEWISE", "off": "NONE", "piecewise": "PIECEWISE"}
 _DUMMY_ACCEPTANCE_RATE = 0.42
 _AXIS_FLAGS = {
     "attention": ("--attention-backend",),
@@ -69,7 +70,7 @@ class Vllm(Engine):
             {"flash_attention": "flash_attn", "flashattention": "flash_attn", "triton_attn": "triton"},
         ),
         "kv_cache": Axis(["bf16", "fp8", "fp8_e4m3", "fp8_e5m2", "f16", "auto"], _DTYPE_ALIASES, open=True),
-        "cuda_graphs": Axis(["on", "off", "piecewise"]),
+        "cuda_graphs": Axis(list(_GRAPH_MODES)),
         "weights": Axis(["bf16", "fp8"], _DTYPE_ALIASES, open=True),
     }
     speculation_methods: ClassVar = {
@@ -88,23 +89,15 @@ class Vllm(Engine):
             raise UserError("`command:` is for `engine: command`.")
         setup = replace(setup, args=folded(setup.args))
         owners = {flag: f"the {axis} axis" for axis in setup.options for flag in _AXIS_FLAGS[axis]}
-        refuse_flags(
-            setup,
-            _OWN_FLAGS
-            | owners
-            | ({"--speculative-config": "the speculation axis"} if setup.speculation else {}),
-        )
+        if setup.speculation:
+            owners["--speculative-config"] = "the speculation axis"
+        refuse_flags(setup, _OWN_FLAGS | owners)
         if "cuda_graphs" in setup.options and "cudagraph_mode" in setup.args.get("--compilation-config", {}):
             raise UserError("cudagraph_mode can't be given here: the cuda_graphs axis sets it.")
         if "VLLM_ATTENTION_BACKEND" in setup.env:
             raise UserError("vLLM ignores VLLM_ATTENTION_BACKEND. Use the attention axis.")
         speculation = setup.speculation
-        if (
-            speculation
-            and speculation.model
-            and is_shape(speculation.model)
-            and not self.dummy_weights(setup)
-        ):
+        if speculation and is_shape(speculation.model or "") and not self.dummy_weights(setup):
             raise UserError(
                 "a built-in shape has no weights, so it can draft only for a model with dummy weights."
             )
@@ -237,9 +230,7 @@ class Vllm(Engine):
             flags["--quantization"] = options["weights"]
         flags |= {flag: value for flag, value in setup.args.items() if value is not None}
         if "cuda_graphs" in options:  # --enforce-eager would turn torch.compile off too
-            mode = {"on": "FULL_AND_PIECEWISE", "off": "NONE", "piecewise": "PIECEWISE"}[
-                options["cuda_graphs"]
-            ]
+            mode = _GRAPH_MODES[options["cuda_graphs"]]
             flags["--compilation-config"] = flags.get("--compilation-config", {}) | {"cudagraph_mode": mode}
         if setup.speculation:
             flags["--speculative-config"] = _speculative_config(

@@ -1,7 +1,7 @@
 """What a vLLM server was asked to run, and what its log shows that it ran."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from attnsweep.engines.evidence import Effective, Evidence, Log
@@ -122,7 +122,7 @@ def last_start(log: Log) -> Log:
     return log.after(starts[-1].line.number - 1) if len(starts) > 1 else log
 
 
-def _configured(log: Log, pattern: str, spell: Any) -> Evidence | None:
+def _configured(log: Log, pattern: str, spell: Callable[[str], str]) -> Evidence | None:
     found = log.last(rf"{_CONFIG}[ ,]({pattern})")
     return found and Evidence(spell(found.match[2]), found.match[1], found.line.number)
 

@@ -95,9 +95,8 @@ def _distribution(results: Results, latency: str) -> Plot | None:
             slot.panel.barh(slot.at, p75 - p25, slot.height, left=p25, color=slot.colour)
             slot.panel.plot([p50], [slot.at], color="black", marker=".", markersize=4)
 
-    if not (
-        points := _points(results, lambda row: any(latency in each.samples_ms for each in row.observations))
-    ):
+    points = _points(results, lambda row: any(latency in each.samples_ms for each in row.observations))
+    if not points:
         return None
     canvas, drawn = _grid(results, points, f"{latency.upper()}, ms", draw, titled=True)
     for panel in drawn:
@@ -117,9 +116,8 @@ def _distribution(results: Results, latency: str) -> Plot | None:
 def _points(results: Results, has_data: Callable[[Row], bool]) -> list[str]:
     if len(results.cells) > _MOST_CELLS:
         return []
-    return list(dict.fromkeys(row.point for row in results.rows if row.ranked and has_data(row)))[
-        :_MOST_PANELS
-    ]
+    points = dict.fromkeys(row.point for row in results.rows if row.ranked and has_data(row))
+    return list(points)[:_MOST_PANELS]
 
 
 def _bars(

@@ -25,11 +25,8 @@ def notes(results: Results) -> list[Section]:
     for row in results.rows:
         for note in row.notes:
             subjects.setdefault(note, []).append(f"{row.cell.name} at {row.point}")
-    return (
-        [Section("Notes", [Bullets([f"{', '.join(names)}: {note}" for note, names in subjects.items()])])]
-        if subjects
-        else []
-    )
+    items = [f"{', '.join(names)}: {note}" for note, names in subjects.items()]
+    return [Section("Notes", [Bullets(items)])] if items else []
 
 
 def _table(results: Results, rows: list[Row]) -> Table:
