@@ -7,7 +7,7 @@ from statistics import fmean, median
 from attnsweep.engines.base import Engine, Pace
 from attnsweep.store.records import Launch
 from attnsweep.suite.model import Cell, Point, Suite
-from attnsweep.sweep.material import Material, Prompts
+from attnsweep.sweep.material import Material
 from attnsweep.workloads.spec import Load, Request
 
 _USUAL_TRIALS = 9
@@ -19,11 +19,15 @@ def guess_s(
 ) -> tuple[float, str] | None:
     """For every block, and what the guess supposes. None if the prompts could not be made."""
     total_s, basis = 0.0, ""
+    loads = {
+        model: [(point, prompts.warm_up(point), prompts.timed(point)) for point in suite.points]
+        for model, prompts in material.prompts.items()
+    }
     for cell in cells:
-        if (prompts := material.prompts.get(cell.setup.model)) is None:
+        if cell.setup.model not in loads:
             return None
         pace = engine.pace(cell.setup, suite.fork)
-        points_s = sum(_point_s(pace, point, prompts) for point in suite.points)
+        points_s = sum(_point_s(pace, *each) for each in loads[cell.setup.model])
         total_s += pace.first_start_s + (suite.launches - 1) * pace.start_s + suite.launches * points_s
         basis = pace.basis
     return total_s, basis
@@ -45,9 +49,9 @@ def _repeat_s(launch: Launch) -> float:
     return sum(seconds for phase, seconds in launch.phases_s.items() if phase not in _ONCE_ONLY)
 
 
-def _point_s(pace: Pace, point: Point, prompts: Prompts) -> float:
-    load, requests = point.load, prompts.timed(point)
-    warm_up_s = _closed_loop_s(pace, load, prompts.warm_up(point), point.warmups)
+def _point_s(pace: Pace, point: Point, warm_up: list[Request], requests: list[Request]) -> float:
+    load = point.load
+    warm_up_s = _closed_loop_s(pace, load, warm_up, point.warmups)
     if point.limits_ms:
         return warm_up_s + _USUAL_TRIALS * ((load.duration_s or 0) + warm_up_s)
     if load.paced:

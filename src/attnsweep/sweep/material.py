@@ -38,10 +38,10 @@ class Prompts:
     def warm_up(self, point: Point) -> list[Request]:
         as_text = self.as_text or point.workload.endpoint == "chat"
         seed = self.suite.seed + self.suite.points.index(point)
-        like = self.timed(point)
-        if not point.limits_ms:  # a search takes its first rate from the warm-up
-            like = [replace(each, output_len=min(each.output_len, _WARM_UP_OUTPUT_LEN)) for each in like]
-        return warm_up_requests(like, point.warmups, self.tokenizer, as_text=as_text, seed=seed)
+        drawn = warm_up_requests(self.timed(point), point.warmups, self.tokenizer, as_text=as_text, seed=seed)
+        if point.limits_ms:  # a search takes its first rate from the warm-up
+            return drawn
+        return [replace(each, output_len=min(each.output_len, _WARM_UP_OUTPUT_LEN)) for each in drawn]
 
     def draw(self, point: Point, attempt: int = 0) -> Sample:
         salt, load = 2 * self.suite.points.index(point) + attempt, point.load
