@@ -1,7 +1,7 @@
-"""A sweep's own requests and client beside `vllm bench serve`, on one server. Needs a GPU.
+"""A sweep's own requests and client beside `vllm bench serve`, on servers of the published comparison.
 
-The two take turns in the order A B B A, so that drift favours neither. ATTNSWEEP_OUT keeps each turn's
-figures, as agreement.csv.
+Needs a GPU. The two take turns on one server in the order A B B A, so that drift favours neither.
+ATTNSWEEP_OUT keeps each turn's figures, as agreement.csv.
 """
 
 import contextlib
@@ -27,8 +27,9 @@ from attnsweep.sweep.health import wait_until_ready
 from attnsweep.sweep.material import prepare
 from attnsweep.sweep.server import Servers, free_port
 
+RUNNER = Path(__file__).parents[1] / "reports" / "h100-fp8-backends" / "runner.yaml"
 # With few waves, the median TPOT of either client moves by more than the two may differ.
-LOAD = "workloads={chat: {dataset: text, input_len: 1024, output_len: 256, concurrency: 32, requests: 192}}"
+LOAD = ["workloads.chat.concurrency=32", "workloads.chat.requests=192"]
 CELLS = ["kv_cache=fp8", "speculation=off", "cuda_graphs=on"]
 METRICS = ("output_throughput", "median_tpot_ms")
 COUNTS = ("completed", "total_input_tokens", "total_output_tokens")
@@ -43,7 +44,7 @@ pytestmark = [
 
 @pytest.fixture(scope="module")
 def runner():
-    return load_runner("fp8-backends", [LOAD])
+    return load_runner(str(RUNNER), LOAD)
 
 
 @pytest.fixture(scope="module")
@@ -86,7 +87,8 @@ def theirs(client, point, model, result):
 @pytest.mark.parametrize("backend", ["flash_attn", "flashinfer"])
 def test_both_clients_find_the_same(runner, servers, turns, backend, tmp_path, record_property):
     suite, port, cards = runner.suite, free_port(), Cards()
-    (cell,), (point,) = select_cells(suite, [f"attention={backend}", *CELLS]), suite.points
+    (cell,) = select_cells(suite, [f"attention={backend}", *CELLS])
+    (point,) = (point for point in suite.points if point.name == "chat/c32")
     material, setup, idle = prepare(runner, ENGINE, [cell]), ENGINE.install(cell.setup, print), cards.idle()
     prompts, target = material.prompts[suite.model], Target(base_url=f"http://{HOST}:{port}")
     options = ClientOptions(body=ENGINE.request_body)

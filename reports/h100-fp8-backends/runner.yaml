@@ -17,7 +17,7 @@ matrix:
   - true
   - false
 args:
-  max-num-seqs: 64
+  max-num-seqs: 32
 workloads:
   chat:
     dataset: text
@@ -27,13 +27,13 @@ workloads:
     - 1
     - 32
     requests:
-    - 3
-    - 96
+    - 2
+    - 64
   long:
     dataset: text
     input_len: 16384
     output_len: 256
     concurrency: 8
     requests: 16
-    warmups: 4
-launches: 1
+    warmups: 2
+launches: 2
