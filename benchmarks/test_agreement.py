@@ -1,7 +1,7 @@
 """A sweep's own requests and client beside `vllm bench serve`, on servers of the published comparison.
 
-Needs a GPU. The two take turns on one server in the order A B B A, so that drift favours neither.
-ATTNSWEEP_OUT keeps each turn's figures, as agreement.csv.
+Needs a GPU. At each point the two take turns on one server in the order A B B A, so that drift favours
+neither. ATTNSWEEP_OUT keeps each turn's figures, as agreement.csv.
 """
 
 import contextlib
@@ -14,7 +14,7 @@ from statistics import geometric_mean
 
 import pytest
 
-from attnsweep.analysis.metrics import figures
+from attnsweep.analysis.metrics import HEADLINE, figures
 from attnsweep.client.measure import Client, ClientOptions
 from attnsweep.client.target import Target
 from attnsweep.engines.base import HOST
@@ -27,14 +27,16 @@ from attnsweep.sweep.health import wait_until_ready
 from attnsweep.sweep.material import prepare
 from attnsweep.sweep.server import Servers, free_port
 
-RUNNER = Path(__file__).parents[1] / "reports" / "h100-fp8-backends" / "runner.yaml"
-# With few waves, the median TPOT of either client moves by more than the two may differ.
-LOAD = ["workloads.chat.concurrency=32", "workloads.chat.requests=192"]
-CELLS = ["kv_cache=fp8", "speculation=off", "cuda_graphs=on"]
-METRICS = ("output_throughput", "median_tpot_ms")
-COUNTS = ("completed", "total_input_tokens", "total_output_tokens")
-MOST_PERCENT = 2
-ENGINE = ENGINES["vllm"]
+# The published points, and one that fills 32 slots one by one: in a wave, median TPOT moves in steps.
+STAGGERED = "{dataset: text, input_len: 1024, output_len: 256, concurrency: 32, rate: 16, arrivals: even}"
+RUNNER = load_runner(
+    str(Path(__file__).parents[1] / "reports" / "h100-fp8-backends" / "runner.yaml"),
+    [f"workloads.staggered={STAGGERED}", "workloads.staggered.requests=96"],
+)
+SUITE, ENGINE = RUNNER.suite, ENGINES["vllm"]
+CELLS = select_cells(SUITE, ["kv_cache=fp8", "speculation=off", "cuda_graphs=on"])
+METRICS, MOST_PERCENT = ("output_throughput", "median_tpot_ms"), 2
+KEPT = ("completed", "total_input_tokens", "total_output_tokens", *HEADLINE, "mean_tpot_ms", "mean_ttft_ms")
 
 pytestmark = [
     pytest.mark.timeout(1800),
@@ -43,23 +45,35 @@ pytestmark = [
 
 
 @pytest.fixture(scope="module")
-def runner():
-    return load_runner(str(RUNNER), LOAD)
-
-
-@pytest.fixture(scope="module")
-def servers(runner):
-    with contextlib.closing(Servers(ENGINE, True, runner.suite.timeouts.start_s, print)) as started:
+def servers():
+    with contextlib.closing(Servers(ENGINE, True, SUITE.timeouts.start_s, print)) as started:
         yield started
 
 
+@pytest.fixture(scope="module", params=CELLS, ids=lambda cell: cell.labels["attention"])
+def serving(request, servers):
+    cell, port, cards = request.param, free_port(), Cards()
+    material, setup, idle = prepare(RUNNER, ENGINE, [cell]), ENGINE.install(cell.setup, print), cards.idle()
+    prompts, target = material.prompts[SUITE.model], Target(base_url=f"http://{HOST}:{port}")
+    options = ClientOptions(body=ENGINE.request_body)
+    with servers.start(ENGINE.command(setup, material.needs[cell.name], port)) as server:
+        wait_until_ready(server, target, SUITE.timeouts.start_s)
+        yield cell, Client(target, ENGINE.served_name(setup), prompts.tokenizer, options), prompts
+    cards.wait_until_idle(idle)
+
+
 @pytest.fixture(scope="module")
-def turns():
-    rows = []
-    yield rows
-    if rows and (out := os.environ.get("ATTNSWEEP_OUT")):
-        Path(out).mkdir(parents=True, exist_ok=True)
-        Path(out, "agreement.csv").write_text(to_csv(rows))
+def keep():
+    """Saves after every turn, so that a run which is cut short still has its figures."""
+    turns, out = [], os.environ.get("ATTNSWEEP_OUT")
+
+    def add(turn):
+        turns.append({"gpu": " + ".join(Cards().names)} | turn)
+        if out:
+            Path(out).mkdir(parents=True, exist_ok=True)
+            Path(out, "agreement.csv").write_text(to_csv(turns))
+
+    return add
 
 
 def ours(client, point, requests):
@@ -67,45 +81,35 @@ def ours(client, point, requests):
     return figures(measurement.records, measurement.duration_s)
 
 
-def theirs(client, point, model, result):
+def theirs(client, point, result):
     flags = {
         "base-url": client.target.base_url,
         "model": client.model,
-        "tokenizer": model_location(model),
+        "tokenizer": model_location(SUITE.model),
         "random-input-len": point.workload.input_len[0],
         "random-output-len": point.workload.output_len[0],
         "max-concurrency": point.load.concurrency,
         "num-prompts": point.load.requests,
         "temperature": 0,
         "result-filename": result,
-    }
+    } | ({"request-rate": point.load.rate, "burstiness": "inf"} if point.load.rate else {})
     command = ["vllm", "bench", "serve", "--ignore-eos", "--save-result", "--disable-tqdm"]
     subprocess.run([*command, *(f"--{name}={value}" for name, value in flags.items())], check=True)
     return json.loads(result.read_text())
 
 
-@pytest.mark.parametrize("backend", ["flash_attn", "flashinfer"])
-def test_both_clients_find_the_same(runner, servers, turns, backend, tmp_path, record_property):
-    suite, port, cards = runner.suite, free_port(), Cards()
-    (cell,) = select_cells(suite, [f"attention={backend}", *CELLS])
-    (point,) = (point for point in suite.points if point.name == "chat/c32")
-    material, setup, idle = prepare(runner, ENGINE, [cell]), ENGINE.install(cell.setup, print), cards.idle()
-    prompts, target = material.prompts[suite.model], Target(base_url=f"http://{HOST}:{port}")
-    options = ClientOptions(body=ENGINE.request_body)
-    client = Client(target, ENGINE.served_name(setup), prompts.tokenizer, options)
+@pytest.mark.parametrize("point", SUITE.points, ids=lambda point: point.name)
+def test_both_clients_find_the_same(serving, point, keep, tmp_path, record_property):
+    cell, client, prompts = serving
     clients = {
         "attnsweep": lambda: ours(client, point, prompts.timed(point)),
-        "vllm bench serve": lambda: theirs(client, point, suite.model, tmp_path / "result.json"),
+        "vllm bench serve": lambda: theirs(client, point, tmp_path / "result.json"),
     }
     found = {name: [] for name in clients}
-    with servers.start(ENGINE.command(setup, material.needs[cell.name], port)) as server:
-        wait_until_ready(server, target, suite.timeouts.start_s)
-        ours(client, point, prompts.warm_up(point))
-        for name in (*clients, *reversed(clients)):
-            found[name].append(result := clients[name]())
-            kept = {key: result[key] for key in (*COUNTS, *METRICS)}
-            turns.append({"gpu": " + ".join(cards.names), "cell": cell.name, "client": name} | kept)
-    cards.wait_until_idle(idle)
+    ours(client, point, prompts.warm_up(point))
+    for name in (*clients, *reversed(clients)):
+        found[name].append(result := clients[name]())
+        keep({"cell": cell.name, "point": point.name, "client": name} | {key: result[key] for key in KEPT})
 
     tokens = {result["total_output_tokens"] for results in found.values() for result in results}
     assert tokens == {point.load.requests * point.workload.output_len[0]}
