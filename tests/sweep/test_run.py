@@ -149,6 +149,14 @@ def test_secrets_and_the_home_folder_are_never_saved(tmp_path):
     assert not [secret for secret in (key, token, str(tmp_path)) if secret.encode() in saved]
 
 
+def test_inherited_switches_are_reported_but_no_address_or_key(tmp_path):
+    inherited = {"VLLM_USE_DEEP_GEMM": "0", "VLLM_HOST_IP": "127.0.0.1", "VLLM_API_KEY": "short"}
+    attnsweep("run", write_runner(tmp_path), "--out", tmp_path / "out", env=os.environ | inherited)
+    switches = launches(tmp_path / "out")[0]["machine"]["switches"]
+    assert [switches.get(name) for name in inherited] == ["0", None, "<redacted>"]
+    assert "VLLM_USE_DEEP_GEMM=0" in (tmp_path / "out" / "index.html").read_text()
+
+
 def test_a_spoiled_window_is_measured_again_and_flagged_if_it_stays_so(tmp_path):
     variants = {
         "once": {"args": {"compile-in": [3]}},

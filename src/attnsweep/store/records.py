@@ -30,6 +30,7 @@ class Machine(Struct, frozen=True, kw_only=True):
     cpu: str = ""
     cores: int = 0
     system: str = ""
+    switches: dict[str, str] = {}  # the engines' variables that attnsweep itself was started with
 
     @property
     def device(self) -> str:

@@ -16,6 +16,8 @@ from attnsweep.store.records import Machine
 from attnsweep.sweep.gpu import Cards
 
 _PACKAGES = ("vllm", "torch", "triton", "flashinfer-python", "flashinfer-cubin", "transformers")
+_ENGINE_PREFIXES = ("VLLM_", "FLASHINFER_", "LLAMA_ARG_")
+_SWITCH = re.compile(r"\w{1,16}")  # a number or a word, never a path or an address
 _LIST_VERSIONS = f"""
 import importlib.metadata as metadata, json
 found = {{name: next(iter(metadata.distributions(name=name)), None) for name in {_PACKAGES}}}
@@ -32,6 +34,11 @@ def describe_machine(cards: Cards) -> Machine:
         cpu=_cpu_name(),
         cores=os.cpu_count() or 0,
         system=f"{platform.system()} {platform.machine()}",
+        switches={
+            name: value
+            for name, value in sorted(os.environ.items())
+            if name.startswith(_ENGINE_PREFIXES) and _SWITCH.fullmatch(value)
+        },
     )
 
 
