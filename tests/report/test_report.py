@@ -1,5 +1,6 @@
 import os
 import random
+import re
 import shutil
 from dataclasses import replace
 from xml.etree import ElementTree
@@ -49,6 +50,13 @@ def test_a_published_report_is_rebuilt_from_its_data(folder, tmp_path):
         assert (tmp_path / name).read_text() == (folder / name).read_text()
     assert {path.name for path in tmp_path.glob("plots/*")} == {path.name for path in folder.glob("plots/*")}
     assert sum(path.stat().st_size for path in folder.rglob("*")) < 10_000_000
+
+
+def test_the_readme_quotes_the_published_ratios():
+    quoted = re.findall(r"[\d.]+× \([\d.]+ to [\d.]+\)", (ROOT / "README.md").read_text())
+    report = (ROOT / "reports" / "h100-fp8-backends" / "report.md").read_text()
+    assert quoted
+    assert [ratio for ratio in quoted if ratio not in report] == []
 
 
 def test_the_page_works_offline_and_fits_a_phone(browser, tmp_path):

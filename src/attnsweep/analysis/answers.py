@@ -22,7 +22,7 @@ class Answer:
     leader: Row
     rivals: list[Rival]  # the closest first
     # Speculation at a set acceptance length wins by assumption, so the best cell without it is named too.
-    unassuming: Row | None
+    unassuming: "Answer | None"
 
 
 def answers(results: Results) -> list[Answer]:
@@ -58,12 +58,16 @@ def _answer(results: Results, point: str) -> Answer | None:
     rows = [row for row in best_first(ranked, metric) if row.mean(metric)]
     if not rows or any(setting_differences(rows[0], row, roughly=results.imported) for row in rows):
         return None
+    return _lead(rows, metric, results.imported)
+
+
+def _lead(rows: list[Row], metric: str, unpaired: bool) -> Answer:
     leader = rows[0]
-    ratios = [(row, ratio_of([(row, leader)], metric, results.imported)) for row in rows[1:]]
+    ratios = [(row, ratio_of([(row, leader)], metric, unpaired)) for row in rows[1:]]
     earned = [row for row in rows if not row.cell.acceptance_length]
     return Answer(
         metric=metric,
         leader=leader,
         rivals=[Rival(row, ratio, verdict_of(ratio, metric) == "better") for row, ratio in ratios if ratio],
-        unassuming=earned[0] if earned and earned[0] is not leader else None,
+        unassuming=_lead(earned, metric, unpaired) if earned and earned[0] is not leader else None,
     )

@@ -15,13 +15,14 @@ def figure(value: float | None) -> str:
     """Three significant digits, and more only to the left of the point."""
     if value is None:
         return NOTHING
-    return f"{value:,.{max(0, 2 - math.floor(math.log10(abs(value)))) if value else 0}f}"
+    size = abs(float(f"{value:.3g}"))  # rounding may carry into another digit
+    return f"{value:,.{max(0, 2 - math.floor(math.log10(size))) if size else 0}f}"
 
 
 def with_interval(estimate: Estimate | None) -> str:
     if estimate is None or estimate.high is None:
         return figure(estimate.value if estimate else None)
-    spread = estimate.high / estimate.value - 1
+    spread = max(estimate.high / estimate.value - 1, 0.001)  # ±0.0% would claim certainty
     if spread >= 0.5:  # too lopsided for a ±
         return f"{figure(estimate.value)} ({figure(estimate.low)} to {figure(estimate.high)})"
     return f"{figure(estimate.value)} ±{spread:.{1 if spread < 0.1 else 0}%}"

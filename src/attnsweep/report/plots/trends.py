@@ -48,7 +48,8 @@ def trade_off(results: Results) -> list[Plot]:
             xlabel="tokens/s for one user (1000 / median TPOT)",
             ylabel="output tokens/s in all",
         )
-        log_scale(panel, "y")
+        if len(loads) > 1:
+            log_scale(panel, "y")
     keys = [
         Line2D([], [], color="#555555", marker=MARKERS[at], linestyle="", label=name)
         for at, name in enumerate(groups)
@@ -80,7 +81,7 @@ def fp8_gain(results: Results, compared: Comparisons) -> list[Plot]:
     if len({length for length, *_ in places}) < 2:
         return []
     groups = list(dict.fromkeys(_others(pair.context or {}, axis) for pair in pairs))[:_MOST_PANELS]
-    canvas, drawn = panels(len(groups), (4.2, 2.7), across=2, sharey=True)
+    canvas, drawn = panels(len(groups), (4.2, 2.7), across=2)  # one wide interval mustn't flatten all
     for panel, group in zip(drawn, groups, strict=True):
         for pair in (pair for pair in pairs if _others(pair.context or {}, axis) == group):
             label, ratio = (pair.context or {}).get(axis, labels[0]), pair.ratios[_THROUGHPUT]
@@ -140,9 +141,8 @@ def _curve(panel: Axes, rows: list[Row], ink: str, marker: str) -> None:
         [x.value for x, _ in places], [y.value for _, y in places], color=ink, linewidth=0.6, alpha=0.5
     )
     for x, y in places:
-        panel.errorbar(
-            x.value, y.value, _reach(y), _reach(x), color=ink, marker=marker, markersize=5, linewidth=0.8
-        )
+        panel.errorbar(x.value, y.value, _reach(y), _reach(x), color=ink, linewidth=0.8, alpha=0.35)
+        panel.plot(x.value, y.value, marker, color=ink, markersize=6, zorder=3)
 
 
 def _change(each: Comparison) -> str:

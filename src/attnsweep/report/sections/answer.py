@@ -1,12 +1,13 @@
-"""The first screen: what to use, by how much, how sure, and the limits of that."""
+"""The first screen: what to use, by how much, and how sure."""
 
 from attnsweep.analysis.answers import Answer, deciding_metric
 from attnsweep.analysis.compare import Comparison, Comparisons
-from attnsweep.analysis.intervals import USEFUL_LAUNCHES
 from attnsweep.analysis.metrics import metric_title, metric_unit
-from attnsweep.analysis.results import FEW_DRAFTS, Results, Row
+from attnsweep.analysis.results import CellResult, Results, Row
+from attnsweep.engines.verify import title
 from attnsweep.report.document import Block, Bullets, Section
-from attnsweep.report.wording import caption, context, counted, describe_point, figure, times
+from attnsweep.report.sections.limits import limits
+from attnsweep.report.wording import caption, context, describe_point, figure, times
 
 _MOST_NAMED = 3
 
@@ -14,19 +15,29 @@ _MOST_NAMED = 3
 def opening(results: Results, found: list[Answer], compared: Comparisons) -> list[Section]:
     blocks: list[Block] = [*filter(None, [results.description]), caption(results)]
     parts = {
-        "Which to use": [_sentence(answer) for answer in found],
+        "Which to use": [item for answer in found for item in _advice(answer)],
         "The backends under FP8": _backends_under_fp8(compared),
-        "Limits": _limits(results),
+        "Limits": limits(results),
     }
     return [
         Section(results.name, blocks, level=1),
-        *(Section(title, [Bullets(items)], level=3) for title, items in parts.items() if items),
+        *(Section(name, [Bullets(items)], level=3) for name, items in parts.items() if items),
     ]
 
 
-def _sentence(answer: Answer) -> str:
+def _advice(answer: Answer) -> list[str]:
+    point = answer.leader.point
+    advice = _sentence(f"{point} ({describe_point(answer.leader)}):", answer)
+    if not answer.unassuming:
+        return [advice]
+    return [
+        f"{advice} Its acceptance length was set, not earned.",
+        _sentence(f"{point} without that speculation:", answer.unassuming),
+    ]
+
+
+def _sentence(start: str, answer: Answer) -> str:
     leader, rivals = answer.leader, answer.rivals
-    start = f"{leader.point} ({describe_point(leader)}):"
     best = f"{leader.cell.name}, with {_figure(leader, answer.metric)}"
     tied = [rival.row.cell.name for rival in rivals if not rival.beaten]
     if not rivals:
@@ -44,9 +55,6 @@ def _sentence(answer: Answer) -> str:
         text += f" It is {' and '.join(remarks)}: see the notes."
     if failed := leader.total("failed"):
         text += f" {failed} of its requests failed."
-    if other := answer.unassuming:
-        plain = f"{other.cell.name} measured best, with {_figure(other, answer.metric)}"
-        text += f" Its acceptance length was set, not earned. Without speculation, {plain}."
     return text
 
 
@@ -68,51 +76,20 @@ def _backends_under_fp8(compared: Comparisons) -> list[str]:
             metric = deciding_metric(pair.rows[0][0])
             metric = metric if metric in pair.ratios else "median_tpot_ms"
             if metric in pair.ratios:
-                title, named = "" if metric == named else f"{metric_title(metric)} ", metric
+                label, named = "" if metric == named else f"{metric_title(metric)} ", metric
                 unclear = ", no clear difference" if pair.verdict(metric) == "no clear difference" else ""
-                parts.append(f"{title}{times(pair.ratios[metric])} at {pair.contrast.point}{unclear}")
-        degraded = {row.cell.name for pair in pairs for row in pair.rows[0] if row.status == "degraded"}
-        remark = f" {' and '.join(sorted(degraded))} ran degraded." if degraded else ""
+                parts.append(f"{label}{times(pair.ratios[metric])} at {pair.contrast.point}{unclear}")
+        degraded = [row.cell for pair in pairs for row in pair.rows[0] if row.status == "degraded"]
+        remark = "".join(dict.fromkeys(map(_degraded, degraded)))
         if parts:
             sentences.append(f"With {setting}, {value} over {base}: {'; '.join(parts)}.{remark}")
     return sentences
 
 
-def _limits(results: Results) -> list[str]:
-    limits = []
-    if any(cell.dummy_weights for cell in results.cells):
-        limits.append(
-            "Dummy weights have the model's shape but not its values: output is not checked, and speed may "
-            "differ from a trained model's."
-        )
-    if short := dict.fromkeys(row.cell.name for row in results.rows if FEW_DRAFTS in row.flags):
-        limits.append(
-            f"Speculation did not draft as asked in {', '.join(short)}, so those figures don't show its gain."
-        )
-    if any(row.cell.acceptance_length and FEW_DRAFTS not in row.flags for row in results.rows):
-        limits.append("Speculation's gain follows from the set acceptance length. Measure your own first.")
-    if results.engine == "llamacpp":
-        limits.append(
-            "These figures are llama.cpp's. They say nothing about FlashAttention against FlashInfer on a "
-            "GPU."
-        )
-    software = {
-        f"{name} {version}"
-        for cell in results.cells
-        for name, version in cell.versions.items()
-        if name in ("vllm", "flashinfer-python")
-    }
-    if software:
-        limits.append(
-            f"Measured with {' and '.join(sorted(software, reverse=True))}. Other versions may differ."
-        )
-    if any(len(row.observations) == 1 for row in results.rows if row.ranked):
-        limits.append(
-            "One launch gives no interval, so no difference is established. That needs 2 launches, and "
-            f"{USEFUL_LAUNCHES} for a useful interval."
-        )
-    if unranked := {row.cell.name: row.status for row in results.rows if not row.ranked}:
-        limits.append(
-            f"Not ranked: {counted(len(unranked), 'cell')} ({', '.join(sorted(set(unranked.values())))})."
-        )
-    return limits + results.notes
+def _degraded(cell: CellResult) -> str:
+    fell_short = [
+        f"{title(setting)} {cell.effective[setting]}, not {asked}"
+        for setting, asked in cell.asked.items()
+        if cell.effective.get(setting, asked) != asked
+    ]
+    return f" {cell.name} ran degraded: {'; '.join(fell_short) or 'see the notes'}."

@@ -27,7 +27,7 @@ def comparisons(found: Comparisons, axes: Iterable[str]) -> list[Section]:
             4,
         )
         remarks = [f"({at}) {note}" for note, at in marks.items()]
-        remarks += [_reversal(each) for each in found.reversals if each.wins.contrast.axis == axis]
+        remarks += _reversals(each for each in found.reversals if each.wins.contrast.axis == axis)
         sections.append(Section(f"The effect of {axis}", [table, Bullets(remarks)], level=3))
     return sections
 
@@ -42,13 +42,18 @@ def _comparison_row(each: Comparison, metrics: list[str], marks: dict[str, int])
     ]
 
 
-def _reversal(found: Reversal) -> str:
-    contrast = found.wins.contrast
-    wins, loses = (
-        f"{wording.context(each.context)} ({each.ratios[found.metric].value:.2f}×)"
-        for each in (found.wins, found.loses)
-    )
-    return (
-        f"The winner changes with {found.by}: at {contrast.point}, {contrast.value} has the better "
-        f"{metric_title(found.metric)} with {wins}, and {contrast.base} with {loses}."
-    )
+def _reversals(found: Iterable[Reversal]) -> list[str]:
+    """One sentence for the same two settings, however many points and metrics show it."""
+    points_by_claim: dict[str, dict[str, list[str]]] = {}
+    for each in found:
+        contrast = each.wins.contrast
+        claim = (
+            f"The winner changes with {each.by}: {contrast.value} is better with "
+            f"{wording.context(each.wins.context)}, and {contrast.base} with "
+            f"{wording.context(each.loses.context)}"
+        )
+        points_by_claim.setdefault(claim, {}).setdefault(metric_title(each.metric), []).append(contrast.point)
+    return [
+        f"{claim}, in " + "; ".join(f"{metric} at {', '.join(at)}" for metric, at in points.items()) + "."
+        for claim, points in points_by_claim.items()
+    ]

@@ -1,6 +1,7 @@
 """Where a sweep ran, where its time went, and how to make it again."""
 
 import shlex
+from collections.abc import Iterator
 from pathlib import Path
 
 from attnsweep.analysis.answers import Answer
@@ -22,6 +23,11 @@ def environment(results: Results) -> Section:
     facts = [
         f"Machine {m.id}: {f'{m.gpu_count} × {m.gpu}, ' if m.gpu else ''}{m.cpu}, {m.cores} cores, {m.system}"
         for m in results.machines
+    ]
+    facts += [
+        f"Inherited by the servers on {m.id}: {' '.join(map('='.join, m.switches.items()))}"
+        for m in results.machines
+        if m.switches
     ]
     for cell in [cell for cell in results.cells if cell.effective] or results.cells:
         version = cell.effective.get("engine_version")
@@ -47,14 +53,20 @@ def reproduce(results: Results, found: list[Answer]) -> Section:
         "To measure it again, from the folder that holds this one:",
         Code("\n".join(lines)),
     ]
+    plain = [answer.unassuming for answer in found if answer.unassuming]
+    blocks += [*_serving(found, "best"), *_serving(plain, "best without speculation")]
+    commands = "\n\n".join(f"# {cell.name}\n{_shell(cell.command)}" for cell in results.cells)
+    return Section("Commands", [*blocks, "Each cell as it was launched:", Code(commands)])
+
+
+def _serving(found: list[Answer], rank: str) -> Iterator[Block]:
     points_by_command: dict[tuple[str, str], list[str]] = {}
     for answer in found:
         cell = answer.leader.cell
         points_by_command.setdefault((cell.name, cell.plain_command), []).append(answer.leader.point)
     for (name, command), points in points_by_command.items():
-        blocks += [f"To serve with {name}, which measured best at {', '.join(points)}:", Code(command)]
-    commands = "\n\n".join(f"# {cell.name}\n{_shell(cell.command)}" for cell in results.cells)
-    return Section("Commands", [*blocks, "Each cell as it was launched:", Code(commands)])
+        yield f"To serve with {name}, which measured {rank} at {', '.join(points)}:"
+        yield Code(command)
 
 
 def _shell(words: list[str]) -> str:

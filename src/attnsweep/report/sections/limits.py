@@ -1,0 +1,73 @@
+"""What a reader must know before believing a report."""
+
+from collections.abc import Iterator
+
+from attnsweep.analysis.intervals import USEFUL_LAUNCHES
+from attnsweep.analysis.results import FEW_DRAFTS, Results, Row
+from attnsweep.report.wording import counted
+
+
+def limits(results: Results) -> list[str]:
+    return [*_of_the_model(results), *_of_the_setting(results), *_of_the_sample(results), *results.notes]
+
+
+def _of_the_model(results: Results) -> Iterator[str]:
+    if any(cell.dummy_weights for cell in results.cells):
+        yield (
+            "Dummy weights have the model's shape but not its values: output is not checked, and speed may "
+            "differ from a trained model's."
+        )
+    if short := dict.fromkeys(row.cell.name for row in results.rows if FEW_DRAFTS in row.flags):
+        yield (
+            f"Speculation did not draft as asked in {', '.join(short)}, so those figures don't show its gain."
+        )
+    if any(row.cell.acceptance_length and FEW_DRAFTS not in row.flags for row in results.rows):
+        yield "Speculation's gain follows from the set acceptance length. Measure your own first."
+
+
+def _of_the_setting(results: Results) -> Iterator[str]:
+    if results.engine == "llamacpp":
+        yield (
+            "These figures are llama.cpp's. They say nothing about FlashAttention against FlashInfer on a "
+            "GPU."
+        )
+    software = {
+        f"{name} {version}"
+        for cell in results.cells
+        for name, version in cell.versions.items()
+        if name in ("vllm", "flashinfer-python")
+    }
+    if software:
+        yield f"Measured with {' and '.join(sorted(software, reverse=True))}. Other versions may differ."
+    if any(cell.effective.get("cuda_graphs") in ("off", "piecewise") for cell in results.cells):
+        yield "Without full CUDA graphs a step can wait on the host, so those figures depend on its CPU too."
+    if in_waves := dict.fromkeys(row.point for row in results.rows if row.ranked and _in_waves(row)):
+        yield (
+            f"At {' and '.join(in_waves)}, like requests are sent in waves. TTFT then includes the wait "
+            "behind a wave's other prompts, and falls if speculation scatters the wave. Median TPOT moves in "
+            "steps with how a wave is batched."
+        )
+
+
+def _of_the_sample(results: Results) -> Iterator[str]:
+    fewest = min((len(row.observations) for row in results.rows if row.ranked), default=USEFUL_LAUNCHES)
+    if fewest == 1:
+        yield (
+            "One launch gives no interval, so no difference is established. That needs 2 launches, and "
+            f"{USEFUL_LAUNCHES} for a useful interval."
+        )
+    elif fewest < USEFUL_LAUNCHES:
+        yield (
+            f"With {fewest} launches, intervals are so wide that a large difference may not be clear. "
+            f"A useful interval needs {USEFUL_LAUNCHES}."
+        )
+    if unranked := {row.cell.name: row.status for row in results.rows if not row.ranked}:
+        statuses = ", ".join(sorted(set(unranked.values())))
+        yield f"Not ranked: {counted(len(unranked), 'cell')} ({statuses})."
+
+
+def _in_waves(row: Row) -> bool:
+    """Replies of one length end together, so a closed loop sends their successors together."""
+    settings = row.settings
+    closed = not any(settings.get(key) for key in ("rate", "replay", "limits"))
+    return closed and (settings.get("concurrency") or 1) > 1 and isinstance(settings.get("output_len"), int)

@@ -1,0 +1,83 @@
+import random
+from dataclasses import replace
+
+import pytest
+from simulated import results
+
+from attnsweep.analysis.answers import answers
+from attnsweep.analysis.compare import compare
+from attnsweep.analysis.intervals import Estimate
+from attnsweep.report.document import to_markdown
+from attnsweep.report.sections.answer import opening
+from attnsweep.report.sections.effects import comparisons
+from attnsweep.report.sections.environment import reproduce
+from attnsweep.report.sections.limits import limits
+from attnsweep.report.wording import figure, with_interval
+
+AXES = {"attention": ["flash_attn", "flashinfer"], "kv_cache": ["fp8"], "speculation": ["off", "ngram"]}
+WORSE = {
+    "flash_attn/fp8/ngram": 0.0,
+    "flashinfer/fp8/ngram": 0.1,
+    "flashinfer/fp8/speculation=off": 0.2,
+    "flash_attn/fp8/speculation=off": 0.4,
+}
+
+
+def speculating(launches=3):
+    """FlashInfer wins without speculation, and loses its full graphs with it."""
+
+    def as_run(row):
+        ngram, short = row.cell.name.endswith("ngram"), row.cell.name == "flashinfer/fp8/ngram"
+        cell = replace(
+            row.cell,
+            acceptance_length=2.26 if ngram else None,
+            asked={"cuda_graphs": "full"},
+            effective={"cuda_graphs": "piecewise" if short else "full"},
+            plain_command=f"serve {row.cell.name}",
+        )
+        return replace(row, cell=cell, status="degraded" if short else "ok")
+
+    run = results(random.Random(0), 1e-5, launches, axes=AXES, worse=lambda cell, _: WORSE[cell.name])
+    return replace(run, rows=list(map(as_run, run.rows)))
+
+
+def test_a_win_by_set_acceptance_is_followed_by_the_winner_without_it():
+    run = speculating()
+    text = to_markdown([*opening(run, answers(run), compare(run)), reproduce(run, answers(run))])
+    assert "use flash_attn/fp8/ngram, with output throughput 100 tokens/s" in text
+    assert "p without that speculation: use flashinfer/fp8/speculation=off, with" in text
+    assert "Over flash_attn/fp8/speculation=off, the nearest that it clearly beats: 1.333×" in text
+    assert "\nserve flashinfer/fp8/speculation=off\n" in text
+    assert "flashinfer/fp8/ngram ran degraded: CUDA graphs piecewise, not full." in text
+
+
+def test_a_change_of_winner_is_said_once_for_all_its_metrics():
+    lines = to_markdown(comparisons(compare(speculating()), ["attention"])).splitlines()
+    (said,) = (line for line in lines if "winner changes" in line)
+    assert "flashinfer is better with fp8/speculation=off, and flash_attn with fp8/ngram" in said
+    assert "output throughput at p; median TTFT at p" in said
+
+
+@pytest.mark.parametrize(
+    ("settings", "in_waves"),
+    [
+        ({"concurrency": 32, "output_len": 256}, True),
+        ({"concurrency": 1, "output_len": 256}, False),
+        ({"concurrency": 32, "output_len": (128, 256)}, False),
+        ({"concurrency": 32, "output_len": 256, "rate": 10}, False),
+    ],
+)
+def test_a_closed_loop_of_like_requests_is_warned_of(settings, in_waves):
+    run = speculating()
+    run = replace(run, rows=[replace(row, settings=settings) for row in run.rows])
+    assert any("sent in waves" in limit for limit in limits(run)) == in_waves
+
+
+@pytest.mark.parametrize("launches", [2, 3])
+def test_too_few_launches_are_told_how_many_they_need(launches):
+    assert any("useful interval needs 3" in each for each in limits(speculating(launches))) == (launches == 2)
+
+
+def test_rounding_adds_neither_a_digit_nor_certainty():
+    assert figure(9.998) == "10.0"
+    assert with_interval(Estimate(6.24, 3, 6.2399, 6.2401)) == "6.24 ±0.1%"
