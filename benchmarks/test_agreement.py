@@ -65,10 +65,10 @@ def serving(request, servers):
 @pytest.fixture(scope="module")
 def keep():
     """Saves after every turn, so that a run which is cut short still has its figures."""
-    turns, out = [], os.environ.get("ATTNSWEEP_OUT")
+    turns, out, gpu = [], os.environ.get("ATTNSWEEP_OUT"), " + ".join(Cards().names)
 
     def add(turn):
-        turns.append({"gpu": " + ".join(Cards().names)} | turn)
+        turns.append({"gpu": gpu} | turn)
         if out:
             Path(out).mkdir(parents=True, exist_ok=True)
             Path(out, "agreement.csv").write_text(to_csv(turns))

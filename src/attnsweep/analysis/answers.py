@@ -35,8 +35,7 @@ def deciding_metric(row: Row) -> str:
     if row.settings.get("goodput"):
         return "request_goodput"
     # At a set pace, every cell that keeps up has the same throughput.
-    paced = row.settings.get("rate") or row.settings.get("replay")
-    return "median_e2el_ms" if paced and row.by_block("median_e2el_ms") else "output_throughput"
+    return "median_e2el_ms" if row.paced and row.by_block("median_e2el_ms") else "output_throughput"
 
 
 def best_first(rows: list[Row], metric: str) -> list[Row]:

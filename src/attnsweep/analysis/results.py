@@ -65,6 +65,10 @@ class Row:
         return self.status in RANKED and bool(self.observations)
 
     @property
+    def paced(self) -> bool:
+        return bool(self.settings.get("rate") or self.settings.get("replay"))
+
+    @property
     def flags(self) -> list[str]:
         return sorted({flag for observation in self.observations for flag in observation.flags})
 

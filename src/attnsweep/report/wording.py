@@ -72,8 +72,7 @@ def describe_point(row: Row) -> str:
     if settings.get("rate"):
         parts.append(f"{settings['rate']:g} requests/s")
     if settings.get("concurrency"):
-        capped = settings.get("rate") or settings.get("replay")
-        parts.append(f"{'at most ' if capped else ''}{settings['concurrency']} at once")
+        parts.append(f"{'at most ' if row.paced else ''}{settings['concurrency']} at once")
     if limits := settings.get("limits"):
         parts.append(
             "within " + " and ".join(f"{metric_title(m)} {limit:g} ms" for m, limit in limits.items())

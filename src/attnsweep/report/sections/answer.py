@@ -76,7 +76,8 @@ def _backends_under_fp8(compared: Comparisons) -> list[str]:
             metric = deciding_metric(pair.rows[0][0])
             metric = metric if metric in pair.ratios else "median_tpot_ms"
             if metric in pair.ratios:
-                label, named = "" if metric == named else f"{metric_title(metric)} ", metric
+                label = "" if metric == named else f"{metric_title(metric)} "
+                named = metric
                 unclear = ", no clear difference" if pair.verdict(metric) == "no clear difference" else ""
                 parts.append(f"{label}{times(pair.ratios[metric])} at {pair.contrast.point}{unclear}")
         degraded = [row.cell for pair in pairs for row in pair.rows[0] if row.status == "degraded"]

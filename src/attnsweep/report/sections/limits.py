@@ -69,5 +69,5 @@ def _of_the_sample(results: Results) -> Iterator[str]:
 def _in_waves(row: Row) -> bool:
     """Replies of one length end together, so a closed loop sends their successors together."""
     settings = row.settings
-    closed = not any(settings.get(key) for key in ("rate", "replay", "limits"))
+    closed = not (row.paced or settings.get("limits"))
     return closed and (settings.get("concurrency") or 1) > 1 and isinstance(settings.get("output_len"), int)
