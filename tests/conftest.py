@@ -14,7 +14,7 @@ def plain_environment(monkeypatch):
 
 @pytest.fixture(scope="session")
 def words():
-    """A built-in shape's tokenizer: one token for each word."""
+    """A built-in shape's tokenizer, which adds no first token."""
     return Tokenizer(model_location("shape:llama-3.2-1b"))
 
 

@@ -22,7 +22,7 @@ from attnsweep.workloads.sample import sample_requests
 
 SHORT = Workload(input_len=(8, 8), output_len=(4, 4))
 HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
-TOKEN = b'data: {"choices": [{"text": " t5"}]}\n\n'
+TOKEN = b'data: {"choices": [{"text": " the"}]}\n\n'
 END = b'data: {"choices": [{"text": "", "finish_reason": "stop"}]}\n\n'
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from attnsweep.cache import cache_folder, make_once
+from attnsweep.engines import shape_tokenizer
 from attnsweep.errors import UserError, suggest
 
 PREFIX = "shape:"
@@ -45,14 +46,6 @@ SHAPES: dict[str, dict[str, Any]] = {
     "llama-3.2-3b": _SMALL | {"hidden_size": 3072, "num_hidden_layers": 28, "num_attention_heads": 24},
     "llama-3.2-1b": _SMALL | {"hidden_size": 2048, "num_hidden_layers": 16, "head_dim": 64},
 }
-_SPECIAL = ["<unk>", "<s>", "</s>"]
-_TOKENIZER_CONFIG = {
-    "tokenizer_class": "PreTrainedTokenizerFast",
-    "unk_token": "<unk>",
-    "bos_token": "<s>",
-    "eos_token": "</s>",
-    "chat_template": "{% for message in messages %}{{ message['content'] }} {% endfor %}",
-}
 
 
 def is_shape(model: str) -> bool:
@@ -71,18 +64,11 @@ def model_location(model: str) -> str:
     if not is_shape(model):
         return model
     config = shape_config(model)
-    digest = hashlib.sha256(json.dumps([config, _TOKENIZER_CONFIG]).encode()).hexdigest()[:8]
+    digest = hashlib.sha256(json.dumps([config, shape_tokenizer.VERSION]).encode()).hexdigest()[:8]
     name = f"{model.lower().removeprefix(PREFIX).strip()}-{digest}"
     return str(make_once(cache_folder() / "shapes" / name, lambda folder: _write(config, folder)))
 
 
 def _write(config: dict[str, Any], folder: Path) -> None:
-    from tokenizers import Tokenizer, models, pre_tokenizers
-
-    words = [*_SPECIAL, *(f"t{number}" for number in range(len(_SPECIAL), config["vocab_size"]))]
-    tokenizer = Tokenizer(models.WordLevel({word: number for number, word in enumerate(words)}, "<unk>"))
-    tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
-    tokenizer.add_special_tokens(_SPECIAL)
-    (folder / "tokenizer.json").write_text(tokenizer.to_str(), encoding="utf-8")
-    (folder / "tokenizer_config.json").write_text(json.dumps(_TOKENIZER_CONFIG), encoding="utf-8")
+    shape_tokenizer.write_tokenizer(folder, config["vocab_size"])
     (folder / "config.json").write_text(json.dumps(config, indent=2), encoding="utf-8")

@@ -63,6 +63,10 @@ def check_size(prompt_tokens: int) -> None:
         raise UserError(f"that is {prompt_tokens:,} prompt tokens, and the limit is {MOST_PROMPT_TOKENS:,}.")
 
 
+def corpus_text() -> str:
+    return (files(__package__) / "corpus.txt").read_text(encoding="utf-8")
+
+
 def passages(tokenizer: Tokenizer, lengths: list[int], rng: np.random.Generator) -> list[TokenIds]:
     """Passages of the corpus whose starts are spread evenly over it, so that they overlap least."""
     corpus = _corpus(tokenizer)
@@ -110,4 +114,4 @@ def _with_lead(tokenizer: Tokenizer, ids: TokenIds) -> TokenIds:
 
 @cache
 def _corpus(tokenizer: Tokenizer) -> TokenIds:
-    return tokenizer.encode((files(__package__) / "corpus.txt").read_text(encoding="utf-8"))
+    return tokenizer.encode(corpus_text())
