@@ -12,7 +12,7 @@ from attnsweep.client.records import RequestRecord
 from attnsweep.engines.base import Command
 from attnsweep.engines.known import ENGINES
 from attnsweep.engines.verify import Finding
-from attnsweep.store.changes import point_settings
+from attnsweep.store.changes import measured_settings
 from attnsweep.store.folder import Run, Stored
 from attnsweep.store.kernels import read_kernels
 from attnsweep.store.records import Launch, Window
@@ -131,7 +131,7 @@ def _rows(suite: Suite, cell: CellResult, group: list[Stored]) -> list[Row]:
             cell=cell,
             point=point.name,
             workload=point.workload_name,
-            settings=point_settings(point),
+            settings=measured_settings(suite, point),
             status=worst([*of_cell, *statuses[point.name]]),
             observations=observations[point.name],
             notes=_one_of_each_kind(notes[point.name]),

@@ -69,6 +69,11 @@ class Row:
         return bool(self.settings.get("rate") or self.settings.get("replay"))
 
     @property
+    def repeats_one_token(self) -> bool:
+        """The first version of the shapes' tokenizer read every word as the same token."""
+        return self.settings.get("shape tokenizer") == 1
+
+    @property
     def flags(self) -> list[str]:
         return sorted({flag for observation in self.observations for flag in observation.flags})
 

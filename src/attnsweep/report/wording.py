@@ -58,7 +58,9 @@ def lengths(value: object) -> str:
 
 def describe_point(row: Row) -> str:
     settings, parts = row.settings, []
-    if dataset := settings.get("dataset"):
+    if row.repeats_one_token:
+        parts.append("one repeated token")
+    elif dataset := settings.get("dataset"):
         parts.append({"random": "random tokens", "text": "natural text"}.get(dataset, dataset))
     if settings.get("prefix_len"):
         parts.append(f"a shared prefix of {settings['prefix_len']}")
@@ -93,6 +95,8 @@ def caption(results: Results) -> str:
         parts.append(f"{repeats} a cell, {'with 95% intervals' if counts[-1] > 1 else 'so no intervals'}")
     if any(cell.dummy_weights for cell in results.cells):
         parts.append("Dummy weights")
+    if any(row.repeats_one_token for row in results.rows):
+        parts.append("Prompts of one repeated token")
     if fixed := sorted({cell.acceptance_length for cell in results.cells if cell.acceptance_length}):
         parts.append(f"Speculation set to an acceptance length of {', '.join(map('{:g}'.format, fixed))}")
     if results.engine == "llamacpp":

@@ -5,10 +5,12 @@ from typing import Any
 
 import msgspec
 
+from attnsweep.engines.shapes import is_shape
 from attnsweep.errors import one_line
 from attnsweep.suite.model import Point, Suite
 
 _MOST_LISTED = 12
+_MADE_OF_TEXT = ("text", "sharegpt", "prompts")
 
 
 def changes(old: Suite, new: Suite) -> list[str]:
@@ -40,6 +42,15 @@ def point_settings(point: Point) -> dict[str, Any]:
     }
 
 
+def measured_settings(suite: Suite, point: Point) -> dict[str, Any]:
+    """A point's own settings, and the version of a shape's tokenizer where that reads its text."""
+    readers = [suite.tokenizer] if suite.tokenizer else []
+    if not readers or point.workload.endpoint == "chat":  # a chat server tokenises for itself
+        readers += [cell.setup.args.get("--tokenizer") or cell.setup.model for cell in suite.cells]
+    by_shape = point.workload.dataset in _MADE_OF_TEXT and any(map(is_shape, readers))
+    return point_settings(point) | ({"shape tokenizer": suite.shape_tokenizer} if by_shape else {})
+
+
 def differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
     for key in dict.fromkeys([*old, *new]):
         before, after = old.get(key), new.get(key)
@@ -59,7 +70,7 @@ def _overall(suite: Suite) -> dict[str, Any]:
         **{key: getattr(suite, key) for key in ("engine", "model", "tokenizer", "context", "seed")},
         "matrix": suite.axes,
         "order of the axes": list(suite.axes),
-        "workloads": {point.name: point_settings(point) for point in suite.points},
+        "workloads": {point.name: measured_settings(suite, point) for point in suite.points},
         "order of the workloads": [point.name for point in suite.points],
         "checks": msgspec.to_builtins(suite.checks),
     }

@@ -103,6 +103,7 @@ class Suite(Struct, frozen=True, kw_only=True):
     model: str
     description: str = ""
     tokenizer: str | None = None
+    shape_tokenizer: int = 1  # the version of the built-in shapes' tokenizer
     context: int | None = None
     axes: dict[str, list[str]]
     cells: list[Cell]

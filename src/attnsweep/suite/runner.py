@@ -9,6 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from attnsweep.engines import shape_tokenizer
 from attnsweep.engines.known import ENGINES
 from attnsweep.errors import UserError, suggest
 from attnsweep.suite.matrix import SETUP_KEYS, expand, label_of, read_setup
@@ -98,6 +99,7 @@ def _suite(root: Node, path: Path) -> Suite:
         engine=engine.name,
         model=base.model,
         tokenizer=beside(fields["tokenizer"].text()) if "tokenizer" in fields else None,
+        shape_tokenizer=shape_tokenizer.VERSION,
         context=fields["context"].integer() if "context" in fields else None,
         axes=axes,
         cells=[_located(cell, beside) for cell in cells],

@@ -54,7 +54,7 @@ def reproduce(results: Results, found: list[Answer]) -> Section:
         Code("\n".join(lines)),
     ]
     plain = [answer.unassuming for answer in found if answer.unassuming]
-    blocks += [*_serving(found, "best"), *_serving(plain, "best without speculation")]
+    blocks += [*_serving(found, "best"), *_serving(plain, "best without a set acceptance length")]
     commands = "\n\n".join(f"# {cell.name}\n{_shell(cell.command)}" for cell in results.cells)
     return Section("Commands", [*blocks, "Each cell as it was launched:", Code(commands)])
 

@@ -12,6 +12,12 @@ def limits(results: Results) -> list[str]:
 
 
 def _of_the_model(results: Results) -> Iterator[str]:
+    if unread := dict.fromkeys(row.point for row in results.rows if row.repeats_one_token):
+        yield (
+            f"At {', '.join(unread)}, each prompt was one token repeated, since this run's shape tokenizer "
+            "could not read text. That draws less power than varied tokens, so prefill can be too fast. "
+            "A new run has no such fault."
+        )
     if any(cell.dummy_weights for cell in results.cells):
         yield (
             "Dummy weights have the model's shape but not its values: output is not checked, and speed may "
