@@ -1,14 +1,16 @@
 """A sweep's own requests and client beside `vllm bench serve`, on servers of the published comparison.
 
-Needs a GPU. At each point the two take turns on one server in the order A B B A, so that drift favours
-neither. ATTNSWEEP_OUT keeps each turn's figures, as agreement.csv.
+Needs a GPU. A sweep sends token ids and `vllm bench serve` sends text, so attnsweep's client also takes a
+turn with text. At each point they go in the order A B C C B A on one server, so that drift favours none.
+ATTNSWEEP_OUT keeps each turn's figures, as agreement.csv.
 """
 
 import contextlib
+import functools
 import json
 import os
 import shutil
-import subprocess
+from dataclasses import replace
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -17,7 +19,7 @@ import pytest
 from attnsweep.analysis.metrics import HEADLINE, figures
 from attnsweep.client.measure import Client, ClientOptions
 from attnsweep.client.target import Target
-from attnsweep.engines.base import HOST
+from attnsweep.engines.base import HOST, Command
 from attnsweep.engines.known import ENGINES
 from attnsweep.engines.shapes import model_location
 from attnsweep.store.csvtext import to_csv
@@ -35,6 +37,7 @@ RUNNER = load_runner(
 )
 SUITE, ENGINE = RUNNER.suite, ENGINES["vllm"]
 CELLS = select_cells(SUITE, ["kv_cache=fp8", "speculation=off", "cuda_graphs=on"])
+PEER = "vllm bench serve"
 METRICS, MOST_PERCENT = ("output_throughput", "median_tpot_ms"), 2
 KEPT = ("completed", "total_input_tokens", "total_output_tokens", *HEADLINE, "mean_tpot_ms", "mean_ttft_ms")
 
@@ -56,9 +59,11 @@ def serving(request, servers):
     material, setup, idle = prepare(RUNNER, ENGINE, [cell]), ENGINE.install(cell.setup, print), cards.idle()
     prompts, target = material.prompts[SUITE.model], Target(base_url=f"http://{HOST}:{port}")
     options = ClientOptions(body=ENGINE.request_body)
-    with servers.start(ENGINE.command(setup, material.needs[cell.name], port)) as server:
+    command = ENGINE.command(setup, material.needs[cell.name], port)
+    with servers.start(command) as server:
         wait_until_ready(server, target, SUITE.timeouts.start_s)
-        yield cell, Client(target, ENGINE.served_name(setup), prompts.tokenizer, options), prompts
+        client = Client(target, ENGINE.served_name(setup), prompts.tokenizer, options)
+        yield cell, client, prompts, functools.partial(run_vllm, servers, command)
     cards.wait_until_idle(idle)
 
 
@@ -76,12 +81,18 @@ def keep():
     return add
 
 
+def run_vllm(servers, like, words):
+    """Forked from the servers' parent, which saves importing vLLM for every turn."""
+    with servers.start(Command([like.argv[0], *words], like.env)) as process:
+        assert process.exit_code(SUITE.timeouts.start_s) == 0, process.log()
+
+
 def ours(client, point, requests):
     measurement = client.measure(point.workload, point.load, requests)
     return figures(measurement.records, measurement.duration_s)
 
 
-def theirs(client, point, result):
+def theirs(vllm, client, point, result):
     flags = {
         "base-url": client.target.base_url,
         "model": client.model,
@@ -93,17 +104,19 @@ def theirs(client, point, result):
         "temperature": 0,
         "result-filename": result,
     } | ({"request-rate": point.load.rate, "burstiness": "inf"} if point.load.rate else {})
-    command = ["vllm", "bench", "serve", "--ignore-eos", "--save-result", "--disable-tqdm"]
-    subprocess.run([*command, *(f"--{name}={value}" for name, value in flags.items())], check=True)
+    command = ["bench", "serve", "--ignore-eos", "--save-result", "--disable-tqdm"]
+    vllm([*command, *(f"--{name}={value}" for name, value in flags.items())])
     return json.loads(result.read_text())
 
 
 @pytest.mark.parametrize("point", SUITE.points, ids=lambda point: point.name)
 def test_both_clients_find_the_same(serving, point, keep, tmp_path, record_property):
-    cell, client, prompts = serving
+    cell, client, prompts, vllm = serving
+    as_text = replace(prompts, as_text=True).draw(point).requests
     clients = {
         "attnsweep": lambda: ours(client, point, prompts.timed(point)),
-        "vllm bench serve": lambda: theirs(client, point, tmp_path / "result.json"),
+        "attnsweep with text": lambda: ours(client, point, as_text),
+        PEER: lambda: theirs(vllm, client, point, tmp_path / "result.json"),
     }
     found = {name: [] for name in clients}
     ours(client, point, prompts.warm_up(point))
@@ -113,9 +126,15 @@ def test_both_clients_find_the_same(serving, point, keep, tmp_path, record_prope
 
     tokens = {result["total_output_tokens"] for results in found.values() for result in results}
     assert tokens == {point.load.requests * point.workload.output_len[0]}
-    gaps = {}
-    for metric in METRICS:
-        own, peer = (geometric_mean(result[metric] for result in results) for results in found.values())
-        gaps[f"{metric}_percent"] = (own / peer - 1) * 100
+    means = {
+        (name, metric): geometric_mean(result[metric] for result in results)
+        for name, results in found.items()
+        for metric in METRICS
+    }
+    gaps = {
+        f"{name}: {metric}, %": (mean / means[PEER, metric] - 1) * 100
+        for (name, metric), mean in means.items()
+        if name != PEER
+    }
     record_property("figures", gaps)
     assert max(map(abs, gaps.values())) <= MOST_PERCENT, gaps
