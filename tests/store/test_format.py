@@ -1,9 +1,10 @@
 """Run folders of every format still open. Those in data/format-1 were measured on an H100."""
 
+import json
 import shutil
 
 import pytest
-from support import DATA
+from support import DATA, ROOT
 
 from attnsweep.errors import UserError
 from attnsweep.sources import open_results
@@ -28,6 +29,15 @@ def test_a_format_1_folder_opens_whole():
         row.total("completed"),
         row.cell.effective["decode_kernel"],
     ) == (1993, 12, "xqa")
+
+
+def test_a_cell_names_every_driver_that_its_launches_met(tmp_path):
+    run = shutil.copytree(ROOT / "reports" / "h100-ci-gate", tmp_path / "run")
+    path = max(run.glob("launches/block*/launch.json"))
+    launch = json.loads(path.read_text())
+    path.write_text(json.dumps(launch | {"machine": launch["machine"] | {"driver": "999"}}))
+    (cell,) = (cell for cell in open_results(run).cells if cell.name == launch["cell"])
+    assert cell.versions["driver"] == f"{launch['machine']['driver']} and 999"
 
 
 @pytest.mark.parametrize(

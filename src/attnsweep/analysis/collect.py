@@ -94,7 +94,7 @@ def _cell_result(suite: Suite, cell: Cell, group: list[Stored], output: OutputVe
         labels=cell.labels,
         asked=shown.asked,
         effective={name: evidence.value for name, evidence in shown.effective.items()},
-        versions=shown.versions | ({"driver": shown.machine.driver} if shown.machine.driver else {}),
+        versions=_versions(launches),
         given=cell.setup.args
         | cell.setup.env
         | ({"command": " ".join(cell.setup.command)} if cell.setup.command else {}),
@@ -107,6 +107,16 @@ def _cell_result(suite: Suite, cell: Cell, group: list[Stored], output: OutputVe
         unverified=sorted(unverified),
         notes=notes,
     )
+
+
+def _versions(launches: list[Launch]) -> dict[str, str]:
+    """A resumed run may have met more than one driver, or commit of attnsweep."""
+    seen: defaultdict[str, dict[str, None]] = defaultdict(dict)
+    for launch in launches:
+        driver = {"driver": launch.machine.driver} if launch.machine.driver else {}
+        for name, version in (launch.versions | driver).items():
+            seen[name][version] = None
+    return {name: " and ".join(versions) for name, versions in seen.items()}
 
 
 def _rows(suite: Suite, cell: CellResult, group: list[Stored]) -> list[Row]:
