@@ -121,8 +121,11 @@ class Engine(ABC):
     def api_key(self, setup: Setup) -> str | None:
         return None
 
+    def tokenizer_name(self, setup: Setup) -> str:
+        return setup.model
+
     def tokenizer(self, setup: Setup) -> Tokenizer:
-        return Tokenizer(model_location(setup.model))
+        return Tokenizer(model_location(self.tokenizer_name(setup)))
 
     def context_limit(self, setup: Setup) -> int | None:
         return None

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from attnsweep.engines.known import ENGINES
 from attnsweep.engines.shapes import is_shape
 from attnsweep.errors import one_line
 from attnsweep.suite.model import Point, Suite
@@ -46,7 +47,7 @@ def measured_settings(suite: Suite, point: Point) -> dict[str, Any]:
     """A point's own settings, and the version of a shape's tokenizer where that reads its text."""
     readers = [suite.tokenizer] if suite.tokenizer else []
     if not readers or point.workload.endpoint == "chat":  # a chat server tokenises for itself
-        readers += [cell.setup.args.get("--tokenizer") or cell.setup.model for cell in suite.cells]
+        readers += [ENGINES[suite.engine].tokenizer_name(cell.setup) for cell in suite.cells]
     by_shape = point.workload.dataset in _MADE_OF_TEXT and any(map(is_shape, readers))
     return point_settings(point) | ({"shape tokenizer": suite.shape_tokenizer} if by_shape else {})
 

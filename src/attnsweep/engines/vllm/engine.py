@@ -30,7 +30,6 @@ from attnsweep.engines.vllm import log as vllm_log
 from attnsweep.engines.vllm.spelling import folded
 from attnsweep.errors import UserError
 from attnsweep.suite.model import Setup, Speculation
-from attnsweep.workloads.tokenizer import Tokenizer
 
 _BACKENDS = {"flash_attn": "FLASH_ATTN", "flashinfer": "FLASHINFER", "triton": "TRITON_ATTN"}
 _DTYPES = {"bf16": "bfloat16", "f16": "float16"}
@@ -152,8 +151,8 @@ class Vllm(Engine):
         key = setup.args.get("--api-key") or setup.env.get("VLLM_API_KEY") or os.environ.get("VLLM_API_KEY")
         return str(key[0] if isinstance(key, list) else key) if key else None
 
-    def tokenizer(self, setup: Setup) -> Tokenizer:
-        return Tokenizer(model_location(setup.args.get("--tokenizer") or setup.model))
+    def tokenizer_name(self, setup: Setup) -> str:
+        return str(setup.args.get("--tokenizer") or setup.model)
 
     def context_limit(self, setup: Setup) -> int | None:
         if isinstance(given := setup.args.get("--max-model-len"), int) and given > 0:
