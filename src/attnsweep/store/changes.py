@@ -9,9 +9,10 @@ from attnsweep.engines.known import ENGINES
 from attnsweep.engines.shapes import is_shape
 from attnsweep.errors import one_line
 from attnsweep.suite.model import Point, Suite
+from attnsweep.workloads.spec import TEXT_FILES
 
 _MOST_LISTED = 12
-_MADE_OF_TEXT = ("text", "sharegpt", "prompts")
+_MADE_OF_TEXT = ("text", *TEXT_FILES)
 
 
 def changes(old: Suite, new: Suite) -> list[str]:

@@ -13,6 +13,7 @@ from attnsweep.suite.nodes import Node, plain_name
 from attnsweep.workloads.spec import (
     MOST_REQUESTS,
     SYNTHETIC,
+    TEXT_FILES,
     TRACES,
     Dataset,
     Endpoint,
@@ -22,7 +23,6 @@ from attnsweep.workloads.spec import (
 )
 
 _WAVES, _FEWEST_REQUESTS, _WARMUPS_WITHOUT_CAP = 3, 8, 8
-_TEXT_FILES = ("sharegpt", "prompts")
 _LOAD_KEYS = ("concurrency", "rate", "arrivals", "burstiness", "requests", "duration", "warmups", "goodput")
 _TRIAL_S = 20.0
 
@@ -42,16 +42,16 @@ def _lengths(node: Node) -> Lengths:
 
 # Each key's reader, and the datasets that have a use for it.
 _WORKLOAD_KEYS: dict[str, tuple[Callable[[Node], Any], tuple[str, ...]]] = {
-    "path": (Node.text, (*_TEXT_FILES, *TRACES)),
+    "path": (Node.text, (*TEXT_FILES, *TRACES)),
     "input_len": (_lengths, SYNTHETIC),
-    "output_len": (_lengths, (*SYNTHETIC, *_TEXT_FILES)),
+    "output_len": (_lengths, (*SYNTHETIC, *TEXT_FILES)),
     "prefix_len": (lambda node: node.integer(least=0), ("random",)),
     "prefixes": (Node.integer, ("random",)),
     "endpoint": (lambda node: node.choice(get_args(Endpoint)), get_args(Dataset)),
-    "chat_template": (Node.switch, _TEXT_FILES),
+    "chat_template": (Node.switch, TEXT_FILES),
     "ignore_eos": (Node.switch, get_args(Dataset)),
-    "shuffle": (Node.switch, (*_TEXT_FILES, "burstgpt")),
-    "repeat": (Node.switch, _TEXT_FILES),
+    "shuffle": (Node.switch, (*TEXT_FILES, "burstgpt")),
+    "repeat": (Node.switch, TEXT_FILES),
     "trace_model": (Node.text, ("burstgpt",)),
     "trace_block_len": (Node.integer, ("mooncake",)),
     "trace_unit_s": (Node.number, TRACES),

@@ -16,6 +16,7 @@ Lengths = tuple[int, int]  # shortest and longest, in tokens
 TokenIds = NDArray[np.int32]
 
 SYNTHETIC = ("random", "text")
+TEXT_FILES = ("sharegpt", "prompts")
 TRACES = ("mooncake", "burstgpt")
 MOST_REQUESTS = 10_000_000
 MOST_PROMPT_TOKENS = 1_000_000_000
