@@ -36,4 +36,4 @@ workloads:
     concurrency: 8
     requests: 16
     warmups: 2
-launches: 2
+launches: 3
