@@ -5,14 +5,17 @@ turn with text. At each point they go in the order A B C C B A on one server, so
 ATTNSWEEP_OUT keeps each turn's figures, as agreement.csv.
 """
 
+import asyncio
 import contextlib
 import functools
 import json
 import os
 import shutil
+import threading
 from dataclasses import replace
 from pathlib import Path
 from statistics import geometric_mean
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -37,6 +40,7 @@ RUNNER = load_runner(
 )
 SUITE, ENGINE = RUNNER.suite, ENGINES["vllm"]
 CELLS = select_cells(SUITE, ["kv_cache=fp8", "speculation=off", "cuda_graphs=on"])
+LONG = next(point for point in SUITE.points if point.workload_name == "long")
 PEER = "vllm bench serve"
 METRICS, MOST_PERCENT = ("output_throughput", "median_tpot_ms"), 2
 KEPT = ("completed", "total_input_tokens", "total_output_tokens", *HEADLINE, "mean_tpot_ms", "mean_ttft_ms")
@@ -72,8 +76,9 @@ def keep():
     """Saves after every turn, so that a run which is cut short still has its figures."""
     turns, out, gpu = [], os.environ.get("ATTNSWEEP_OUT"), " + ".join(Cards().names)
 
-    def add(turn):
-        turns.append({"gpu": gpu} | turn)
+    def add(cell, point, client, result):
+        turn = {"gpu": gpu, "cell": cell.name, "point": point.name, "client": client}
+        turns.append(turn | {key: result[key] for key in KEPT})
         if out:
             Path(out).mkdir(parents=True, exist_ok=True)
             Path(out, "agreement.csv").write_text(to_csv(turns))
@@ -122,7 +127,7 @@ def test_both_clients_find_the_same(serving, point, keep, tmp_path, record_prope
     ours(client, point, prompts.warm_up(point))
     for name in (*clients, *reversed(clients)):
         found[name].append(result := clients[name]())
-        keep({"cell": cell.name, "point": point.name, "client": name} | {key: result[key] for key in KEPT})
+        keep(cell, point, name, result)
 
     tokens = {result["total_output_tokens"] for results in found.values() for result in results}
     assert tokens == {point.load.requests * point.workload.output_len[0]}
@@ -137,4 +142,46 @@ def test_both_clients_find_the_same(serving, point, keep, tmp_path, record_prope
         if name != PEER
     }
     record_property("figures", gaps)
-    assert max(map(abs, gaps.values())) <= MOST_PERCENT, gaps
+    missed = {name: gap for name, gap in gaps.items() if abs(gap) > MOST_PERCENT}
+    if point is LONG and missed and all("tpot" in name for name in missed):
+        pytest.xfail("In a wave of long prompts, TPOT depends on when requests arrive: see the next test.")
+    assert not missed
+
+
+@contextlib.contextmanager
+def held_back(target, delay_s):
+    """A relay to the server that makes each request arrive later, and passes replies on at once."""
+    port, loop = free_port(), asyncio.new_event_loop()
+
+    async def pipe(reader, writer):
+        with contextlib.suppress(OSError):
+            while data := await reader.read(1 << 20):
+                writer.write(data)
+                await writer.drain()
+        writer.close()
+
+    async def relay(from_client, to_client):
+        await asyncio.sleep(delay_s)
+        from_server, to_server = await asyncio.open_connection(HOST, urlsplit(target.base_url).port)
+        await asyncio.gather(pipe(from_client, to_server), pipe(from_server, to_client))
+
+    listener = loop.run_until_complete(asyncio.start_server(relay, HOST, port))
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    try:
+        yield Target(base_url=f"http://{HOST}:{port}")
+    finally:
+        loop.call_soon_threadsafe(listener.close)
+
+
+def test_arriving_later_moves_time_from_tpot_to_ttft(serving, keep):
+    cell, client, prompts, _ = serving
+    found = {}
+    for delay_ms in (0, 50, 100, 200):
+        with held_back(client.target, delay_ms / 1000) as target:
+            found[delay_ms] = ours(replace(client, target=target), LONG, prompts.timed(LONG))
+        keep(cell, LONG, f"attnsweep held back {delay_ms} ms", found[delay_ms])
+
+    later = {key: found[50][key] / found[0][key] for key in (*METRICS, "median_ttft_ms")}
+    assert later["output_throughput"] == pytest.approx(1, rel=MOST_PERCENT / 100)
+    assert later["median_tpot_ms"] < 0.9
+    assert later["median_ttft_ms"] > 1.5
