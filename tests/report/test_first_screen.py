@@ -1,4 +1,5 @@
 import random
+import re
 from dataclasses import replace
 
 import pytest
@@ -76,6 +77,27 @@ def test_a_closed_loop_of_like_requests_is_warned_of(settings, in_waves):
 @pytest.mark.parametrize("launches", [2, 3])
 def test_too_few_launches_are_told_how_many_they_need(launches):
     assert any("useful interval needs 3" in each for each in limits(speculating(launches))) == (launches == 2)
+
+
+@pytest.mark.parametrize(("ids", "said"), [("aab", ["20%"]), ("abb", ["10%"]), ("aaa", [])])
+def test_machines_are_told_apart_from_launches_that_scatter(ids, said):
+    def placed(row):
+        return replace(
+            row, observations=[replace(each, machine=ids[each.block]) for each in row.observations]
+        )
+
+    run = results(random.Random(0), 0, machines=[1, 1, 1.2])
+    text = " ".join(limits(replace(run, rows=list(map(placed, run.rows)))))
+    assert re.findall(r"machines differ by up to (\d+%)", text) == said
+
+
+@pytest.mark.parametrize(
+    ("graphs", "scheduling", "waits"), [("full", "on", False), ("full", "off", True), ("off", "on", True)]
+)
+def test_cells_that_wait_on_the_host_are_warned_of(graphs, scheduling, waits):
+    run, effective = speculating(), {"cuda_graphs": graphs, "async_scheduling": scheduling}
+    run = replace(run, rows=[replace(row, cell=replace(row.cell, effective=effective)) for row in run.rows])
+    assert any("wait on the host" in limit for limit in limits(run)) == waits
 
 
 def test_rounding_adds_neither_a_digit_nor_certainty():

@@ -177,6 +177,7 @@ def _observation(
     return Observation(
         block=launch.block or 0,
         figures=figures,
+        machine=launch.machine.id,
         flags=tuple(f for f, raised in flags.items() if raised),
         samples_ms=metrics.quantiles(records),
     )

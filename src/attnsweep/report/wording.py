@@ -92,7 +92,10 @@ def caption(results: Results) -> str:
     if counts := sorted({len(row.observations) for row in results.rows if row.ranked}):
         fewest = f"{counts[0]} to " if len(counts) > 1 else ""
         repeats = fewest + counted(counts[-1], "repeat" if results.imported else "launch")
-        parts.append(f"{repeats} a cell, {'with 95% intervals' if counts[-1] > 1 else 'so no intervals'}")
+        spread = f" over {len(results.machines)} machines" if len(results.machines) > 1 else ""
+        parts.append(
+            f"{repeats} a cell{spread}, {'with 95% intervals' if counts[-1] > 1 else 'so no intervals'}"
+        )
     if any(cell.dummy_weights for cell in results.cells):
         parts.append("Dummy weights")
     if any(row.repeats_one_token for row in results.rows):

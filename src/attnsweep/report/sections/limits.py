@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 
 from attnsweep.analysis.intervals import USEFUL_LAUNCHES
-from attnsweep.analysis.results import FEW_DRAFTS, Results, Row
+from attnsweep.analysis.machines import widest_machine_gap
+from attnsweep.analysis.metrics import metric_title
+from attnsweep.analysis.results import FEW_DRAFTS, CellResult, Results, Row
 from attnsweep.report.wording import counted
 
 
@@ -45,13 +47,17 @@ def _of_the_setting(results: Results) -> Iterator[str]:
     }
     if software:
         yield f"Measured with {' and '.join(sorted(software, reverse=True))}. Other versions may differ."
-    if any(cell.effective.get("cuda_graphs") in ("off", "piecewise") for cell in results.cells):
-        yield "Without full CUDA graphs a step can wait on the host, so those figures depend on its CPU too."
+    if any(map(_waits_on_the_host, results.cells)):
+        yield (
+            "Without full CUDA graphs, or without async scheduling, a step can wait on the host, so those "
+            "figures depend on its CPU too."
+        )
     if in_waves := dict.fromkeys(row.point for row in results.rows if row.ranked and _in_waves(row)):
         yield (
             f"At {' and '.join(in_waves)}, like requests are sent in waves. TTFT then includes the wait "
             "behind a wave's other prompts, and falls if speculation scatters the wave. Median TPOT moves in "
-            "steps with how a wave is batched."
+            "steps with how a wave is batched. With long prompts, a client whose requests arrive a little "
+            "later, as text does after tokenising, can find a much higher TTFT and a lower TPOT."
         )
 
 
@@ -67,9 +73,20 @@ def _of_the_sample(results: Results) -> Iterator[str]:
             f"With {fewest} launches, intervals are so wide that a large difference may not be clear. "
             f"A useful interval needs {USEFUL_LAUNCHES}."
         )
+    if gap := widest_machine_gap(results):
+        yield (
+            f"The machines differ by up to {gap.share:.0%} ({metric_title(gap.metric)} of "
+            f"{gap.row.cell.name} at {gap.row.point}). A cell's own interval includes that. A ratio is taken "
+            "within a machine, so it can be clear where two cells' intervals overlap."
+        )
     if unranked := {row.cell.name: row.status for row in results.rows if not row.ranked}:
         statuses = ", ".join(sorted(set(unranked.values())))
         yield f"Not ranked: {counted(len(unranked), 'cell')} ({statuses})."
+
+
+def _waits_on_the_host(cell: CellResult) -> bool:
+    effective = cell.effective
+    return effective.get("cuda_graphs") in ("off", "piecewise") or effective.get("async_scheduling") == "off"
 
 
 def _in_waves(row: Row) -> bool:
