@@ -135,3 +135,14 @@ def test_the_gate_blames_nothing_without_evidence():
     assert {(check.outcome, check.grew) for check in checks} == {("regression", None)}
     verdict = gate(server(), server(slower=0.25), GateRules())
     assert "the profiles show no cause" in to_markdown(verdict_sections(verdict))
+
+
+def test_a_profile_is_held_only_against_the_windows_of_its_own_machine():
+    def on_two_machines(here, there):
+        first, second = server(**here).rows[0], server(**there).rows[0]
+        made = [replace(first.observations[0], machine="a"), replace(second.observations[1], machine="b")]
+        return replace(first, observations=made, profiled_on="a")
+
+    gap = gap_between(on_two_machines({}, {}), on_two_machines({"attention_ms": 1.0}, {"stall_ms": 3}))
+    assert gap.measured_ms == pytest.approx(-0.4)
+    assert gap.is_explained

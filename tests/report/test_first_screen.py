@@ -2,6 +2,7 @@ import random
 import re
 from dataclasses import replace
 
+import chosen
 import pytest
 from simulated import results, traffic
 
@@ -94,6 +95,18 @@ def test_machines_are_told_apart_from_launches_that_scatter(ids, said):
     run = results(random.Random(0), 0, machines=[1, 1, 1.2])
     text = " ".join(limits(replace(run, rows=list(map(placed, run.rows)))))
     assert re.findall(r"machines differ by up to (\d+%)", text) == said
+
+
+@pytest.mark.parametrize(("second_ms", "said"), [((95, 104, 104), True), ((95, 99, 99), False)])
+def test_a_lead_that_changes_with_the_machine_is_named(second_ms, said):
+    def placed(name, times_ms):
+        made = chosen.row(name, times_ms)
+        hosts = zip(made.observations, "abb", strict=True)
+        return replace(made, observations=[replace(each, machine=host) for each, host in hosts])
+
+    text = " ".join(limits(chosen.table(placed("a", (100, 100, 100)), placed("b", second_ms))))
+    assert ("b had 0.962× the output throughput of a on one machine, and 1.053×" in text) == said
+    assert ("The host may decide" in text) == said
 
 
 @pytest.mark.parametrize(

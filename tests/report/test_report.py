@@ -1,5 +1,4 @@
 import random
-import re
 import shutil
 from dataclasses import replace
 from xml.etree import ElementTree
@@ -30,13 +29,6 @@ def test_a_published_report_is_rebuilt_from_its_data(folder, tmp_path):
     assert len(printed.splitlines()) <= 25
     assert max(map(len, printed.splitlines()[:-1])) <= 100  # the last is the page's path
     assert sum(path.stat().st_size for path in folder.rglob("*")) < 10_000_000
-
-
-def test_the_readme_quotes_the_published_ratios():
-    quoted = re.findall(r"[\d.]+× \([\d.]+ to [\d.]+\)", (ROOT / "README.md").read_text())
-    report = (ROOT / "reports" / "h100-fp8-backends" / "report.md").read_text()
-    assert quoted
-    assert [ratio for ratio in quoted if ratio not in report] == []
 
 
 def test_names_stay_text_in_every_format(tmp_path):

@@ -161,6 +161,7 @@ def _rows(suite: Suite, cell: CellResult, group: list[Stored], brief: bool) -> l
             statuses[window.point] += [lost, *(finding.severity for finding in findings)]
             notes[window.point] += findings
     profiles = {each.point: each for stored in group for each in stored.launch.profiles if each.ranks}
+    profiled_on = next((each.launch.machine.id for each in reversed(group) if each.launch.profiles), None)
     return [
         Row(
             cell=cell,
@@ -173,6 +174,7 @@ def _rows(suite: Suite, cell: CellResult, group: list[Stored], brief: bool) -> l
             notes=_one_of_each_kind(notes[point.name]),
             confidence=SEQUENTIAL_CONFIDENCE if suite.precision else CONFIDENCE,
             profile=profiles.get(point.name),
+            profiled_on=profiled_on,
         )
         for point in suite.points
     ]

@@ -100,7 +100,9 @@ def gap_between(base: Row, other: Row, *, paired: bool = True) -> TokenGap | Non
 
 
 def _mixes(row: Row) -> dict[int, StepMix]:
-    return {each.block: each.step_mix for each in row.observations if each.step_mix}
+    """On the machine of its profile, which says nothing of how long a step waits on another host."""
+    there = (each for each in row.unspoiled if row.profiled_on in (None, each.machine))
+    return {each.block: each.step_mix for each in there if each.step_mix}
 
 
 def _by_step(

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from attnsweep.analysis.intervals import USEFUL_LAUNCHES
-from attnsweep.analysis.machines import widest_machine_gap
+from attnsweep.analysis.machines import widest_machine_gap, widest_reversal
 from attnsweep.analysis.results import FEW_DRAFTS, Results, Row
 from attnsweep.schema.notes import Note, note
 from attnsweep.schema.suite import fixed_length
@@ -50,6 +50,16 @@ def _of_the_sample(results: Results) -> Iterator[Note]:
     if gap := widest_machine_gap(results):
         yield note(
             "machines_differ", gap.row.cell.name, share=gap.share, metric=gap.metric, point=gap.row.point
+        )
+    if turn := widest_reversal(results):
+        yield note(
+            "lead_by_machine",
+            turn.metric,
+            point=turn.base.point,
+            base=turn.base.cell.name,
+            other=turn.other.cell.name,
+            lowest=turn.lowest,
+            highest=turn.highest,
         )
     if unranked := {row.cell.name: row.status for row in results.rows if not row.ranked}:
         yield note("not_ranked", count=len(unranked), statuses=sorted(set(map(str, unranked.values()))))

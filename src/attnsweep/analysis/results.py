@@ -74,6 +74,7 @@ class Row:
     work: Work | None = None
     did_other_work: bool = False  # than the other cells at its point
     profile: Profile | None = None
+    profiled_on: str | None = None  # the machine's id
     # Where each observation is a whole run: by metric, the variance of a run's logarithm, and its freedom.
     run_noise: dict[str, tuple[float, int]] = field(default_factory=dict)
 

@@ -11,8 +11,9 @@ from attnsweep.analysis.intervals import Estimate
 from attnsweep.analysis.metrics import metric_title
 from attnsweep.analysis.results import Results
 from attnsweep.report.document import Choice, Plot
+from attnsweep.report.names import change, load_name
 from attnsweep.report.plots.canvas import COLOURS, finish, log_scale, panels
-from attnsweep.report.wording import caption, context
+from attnsweep.report.wording import caption
 
 _MOST_PANELS, _MOST_PAIRS = 6, 48
 _INKS = {"better": COLOURS[2], "worse": COLOURS[5], "no clear difference": "#666666"}
@@ -35,9 +36,12 @@ def lead_plot(choices: list[Choice], said: str) -> Plot | None:
 def effects(results: Results, compared: Comparisons) -> list[Plot]:
     """Every pair on its own line, since an average would hide axes that interact."""
     points = list(dict.fromkeys(pair.contrast.point for pair in compared.pairs))[:_MOST_PANELS]
-    names = list(dict.fromkeys(map(_change, compared.pairs)))
-    if len(compared.pairs) < 2 or len(names) > _MOST_PAIRS:  # the first screen shows a single pair
+    varied = [axis for axis, labels in results.axes.items() if len(labels) > 1]
+    lines = {_line(pair): change(pair, varied) for pair in compared.pairs}
+    if len(compared.pairs) < 2 or len(lines) > _MOST_PAIRS:  # the first screen shows a single pair
         return []
+    changes = [what for what, _ in lines.values()]
+    names = [textwrap.shorten(f"{what} ({rest})" if rest else what, 100) for what, rest in lines.values()]
     size, margin = (2.8, 0.8 + 0.2 * len(names)), 0.065 * max(map(len, names))
     canvas, drawn = panels(len(points), size, margin=margin, sharey=True)
     for panel, point in zip(drawn, points, strict=True):
@@ -45,20 +49,19 @@ def effects(results: Results, compared: Comparisons) -> list[Plot]:
         wanted = deciding_metric(pairs[0].rows[0][0]), "median_tpot_ms", *pairs[0].ratios
         metric = next(each for each in wanted if each in pairs[0].ratios)
         for pair in (pair for pair in pairs if metric in pair.ratios):
-            _mark(panel, names.index(_change(pair)), pair.ratios[metric], pair.verdict(metric))
+            _mark(panel, list(lines).index(_line(pair)), pair.ratios[metric], pair.verdict(metric))
         for at in range(1, len(names)):
-            if names[at].partition(" with ")[0] != names[at - 1].partition(" with ")[0]:
+            if changes[at] != changes[at - 1]:
                 panel.axhline(at - 0.5, color="#dddddd", linewidth=0.8)
-        panel.set(title=point, xlabel=f"ratio of {metric_title(metric)}")
+        row = pairs[0].rows[0][0]
+        panel.set(title=f"{row.workload}, {load_name(row)}", xlabel=f"ratio of {metric_title(metric)}")
         _frame(panel, names)
     title = "What does changing one setting do?"
     return [finish(canvas, "effects", title, caption(results), _legend(*_INKS))]
 
 
-def _change(pair: Comparison) -> str:
-    contrast = pair.contrast
-    rest = f" with {context(pair.context)}" if pair.context else ""
-    return textwrap.shorten(f"{contrast.axis}: {contrast.value} / {contrast.base}{rest}", 100)
+def _line(pair: Comparison) -> tuple[str, ...]:
+    return tuple(row.cell.name for row in pair.rows[0])
 
 
 def _mark(panel: Axes, at: int, ratio: Estimate, verdict: str) -> None:

@@ -48,13 +48,14 @@ def facts(results: Results) -> str:
         if version
     }
     day = re.match(r"(\d{4})-?(\d\d)-?(\d\d)", results.started)
-    fewest = min((len(row.counted) for row in results.rows if row.ranked), default=0)
+    counts = sorted({len(row.counted) for row in results.rows if row.ranked})
+    unit = "repeat" if results.imported or running else "launch"
     parts = [
         results.engine == "llamacpp" and "This is not the GPU comparison",
         "running servers" if running else results.device,
         results.model + (", dummy weights" if any(cell.dummy_weights for cell in results.cells) else ""),
         *sorted(versions, reverse=True),
-        fewest and counted(fewest, "repeat" if results.imported or running else "launch"),
+        counts and (f"{counts[0]} to " if counts[1:] else "") + counted(counts[-1], unit),
         day and "-".join(day.groups()),
         any(row.repeats_one_token for row in results.rows) and "prompts of one repeated token",
     ]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from attnsweep.analysis.compare import Comparison
 from attnsweep.analysis.gaps import TokenGap
-from attnsweep.report.document import Bullets, Section, Table
+from attnsweep.report.document import Block, Bullets, Section, Table
 from attnsweep.report.plots.gaps import gap_plot
 from attnsweep.report.step_wording import gap_sentences
 from attnsweep.report.wording import context
@@ -17,12 +17,18 @@ _METHOD = (
     "timed windows. Idle time is what a step lasted beyond its kernels, up to the idle time that its profile "
     "showed: it is bounded, and not measured. Anything further is unexplained."
 )
+_ONE_MACHINE = (
+    "This run used several machines. These gaps are from the launches on the one that took the profiles, so "
+    "they can differ from the ratios above."
+)
 
 
 def gaps(explained: Sequence[tuple[Comparison, TokenGap]], caption: str) -> list[Section]:
     if not explained:
         return []
-    return [Section(_TITLE, [gap_plot(explained, caption), _bullets(explained), _METHOD, _table(explained)])]
+    several = any(len({each.machine for each in gap.base.observations}) > 1 for _, gap in explained)
+    blocks: list[Block] = [gap_plot(explained, caption), _bullets(explained), _METHOD, _table(explained)]
+    return [Section(_TITLE, [_ONE_MACHINE, *blocks] if several else blocks)]
 
 
 def _bullets(explained: Sequence[tuple[Comparison, TokenGap]]) -> Bullets:
