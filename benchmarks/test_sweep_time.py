@@ -1,4 +1,4 @@
-"""A sweep's wall time beside `vllm bench sweep serve`, and forked launches beside plain ones. Needs a GPU.
+"""A sweep's wall time beside `vllm bench sweep serve`, and whether its savings change a figure. Needs a GPU.
 
 Both tools get the same server commands, points, requests, warm-ups and repeats. Each starts with empty
 compile caches of its own, and runs again with them warm. ATTNSWEEP_RUNNER replaces sweep-time.yaml, and
@@ -44,6 +44,10 @@ def ours(out, *settings):
     return [[sys.executable, "-m", "attnsweep", "run", RUNNER, "--out", out, *settings]]
 
 
+def side_by_side(out):
+    return ours(out, "--set", "side_by_side=on")
+
+
 def theirs(out):
     runner = load_runner(RUNNER)
     suite, engine, port = runner.suite, ENGINES[runner.suite.engine], free_port()
@@ -82,22 +86,27 @@ def wall_s(commands, caches):
 
 
 @pytest.mark.parametrize("caches", ["cold", "warm"])
-@pytest.mark.parametrize("tool", [ours, theirs])
+@pytest.mark.parametrize("tool", [ours, side_by_side, theirs])
 def test_wall_time(benchmark, record_property, work, tool, caches):
     name = tool.__name__
     seconds = benchmark.pedantic(wall_s, [tool(work / f"{name}-{caches}"), work / f"{name}-caches"])
     record_property("figures", {"seconds": seconds})
 
 
-@pytest.mark.parametrize("way", ["forked-over-plain"])
-def test_forking_changes_no_figure(record_property, work, way):
-    wall_s(ours(work / "plain", "--set", "fork=off"), work / "ours-caches")
-    starts_s = [stored.launch.phases_s["start"] for stored in open_run(work / "ours-warm").launches]
-    figures = {"slowest_forked_start_s": max(starts_s)}
-    for each in between_runs(open_results(work / "plain"), open_results(work / "ours-warm")):
-        for metric in ("output_throughput", "median_tpot_ms"):
-            figures[f"{each.row.cell.name}/{each.row.point}/{metric}_percent"] = (
-                each.ratios[metric].value - 1
-            ) * 100
-    assert len(figures) > 1
-    record_property("figures", figures)
+@pytest.mark.parametrize(
+    ("without", "using"),
+    [("plain", "ours-warm"), ("ours-cold", "side_by_side-cold")],
+    ids=["fork", "neighbours"],
+)
+def test_a_quicker_start_changes_no_figure(record_property, work, without, using):
+    if without == "plain":
+        wall_s(ours(work / without, "--set", "fork=off"), work / "ours-caches")
+    else:
+        assert any(stored.launch.neighbours for stored in open_run(work / using).launches)
+    percents = {
+        f"{each.row.cell.name}/{each.row.point}/{metric}_percent": (each.ratios[metric].value - 1) * 100
+        for each in between_runs(open_results(work / without), open_results(work / using))
+        for metric in ("output_throughput", "median_tpot_ms")
+    }
+    record_property("figures", percents)
+    assert max(map(abs, percents.values())) <= 1

@@ -55,6 +55,8 @@ def main():
     if name == "flash_attn-fp8_e5m2":
         path = path.with_stem(f"{name}-refused")
         arguments += ["--fault", "crash"]
+    if flag("--kv-cache-memory-bytes") and backend == "flashinfer":
+        arguments += ["--fault", os.environ.get("FAKE_FAULT_BESIDE_OTHERS", "none")]
     with path.open(encoding="utf-8", newline="") as log:
         print(log.read(), f"preloaded: {'vllm.entrypoints.cli.serve' in sys.modules}", flush=True)
     routes = []

@@ -40,3 +40,17 @@ def test_six_servers_that_only_compile_fit_one_card_and_tune_nothing(runner):
         assert layers == (8 if cell.labels.get("speculation") == "eagle3" else 2)
         assert "--no-enable-flashinfer-autotune" in words
         assert filler.memory_bytes < (78 << 30) / 6
+
+
+def test_the_estimate_learns_a_slow_hosts_pace_from_its_starts(tmp_path, monkeypatch):
+    monkeypatch.setenv("VLLM_CACHE_ROOT", str(tmp_path))
+    setup = load_runner("quick").suite.cells[0].setup
+    usual = VLLM.pace(setup, True)
+    for times, first in ((4, True), (2, True), (2, False)):  # the first also compiled
+        VLLM.remember_start(
+            setup, True, times * (usual.first_start_s if first else usual.start_s), first=first
+        )
+    learnt = VLLM.pace(setup, True)
+    assert (learnt.start_s, learnt.step_s) == pytest.approx((2 * usual.start_s, usual.step_s))
+    (tmp_path / "attnsweep-starts.json").write_text("[2, ")
+    assert VLLM.pace(setup, True) == usual

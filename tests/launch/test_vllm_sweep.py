@@ -1,14 +1,12 @@
 """The vLLM engine from runner file to report, with a stand-in for the `vllm` command."""
 
-import contextlib
 import json
-import sys
 
 import pytest
-from support import ROOT, SERVER, SHAPE, WORKLOAD, attnsweep, by, summary, write_runner
+from in_process import swept
+from support import SERVER, WORKLOAD, attnsweep, by, summary
 
 from attnsweep.analysis.analyse import analyse
-from attnsweep.analysis.sources import open_results
 from attnsweep.engines.known import ENGINES
 from attnsweep.launch.budget import Budget
 from attnsweep.launch.inputs import prepare
@@ -23,23 +21,6 @@ from attnsweep.sweep.job import Job
 from attnsweep.sweep.local import Local
 from attnsweep.sweep.progress import Display
 from attnsweep.sweep.run import sweep
-
-
-@pytest.fixture
-def vllm_runner(tmp_path, monkeypatch):
-    executable = tmp_path / "vllm-command"
-    executable.write_text(f"#!{sys.executable}\nimport fake_vllm\nfake_vllm.main()\n")
-    executable.chmod(0o755)
-    monkeypatch.setenv("PYTHONPATH", f"{tmp_path}:{ROOT / 'tests'}")
-    monkeypatch.setenv("VLLM_CACHE_ROOT", str(tmp_path / "compiled"))
-    common = {
-        "engine": "vllm",
-        "command": None,
-        "tokenizer": None,
-        "model": SHAPE,
-        "executable": str(executable),
-    }
-    return lambda **keys: write_runner(tmp_path, **(common | {"checks": False} | keys))
 
 
 def make_importable(folder):
@@ -137,13 +118,6 @@ def test_cold_cells_compile_together_and_only_once(vllm_runner, tmp_path, monkey
 
 
 TWO_POINTS = {"w": WORKLOAD | {"concurrency": [1, 2], "requests": 2, "steady": True}}
-
-
-def swept(path, out):
-    runner = load_runner(str(path))
-    with contextlib.closing(Local(runner.suite, Display())) as local:
-        sweep(Job(runner, runner.suite.cells, out, Budget(None)), local, print)
-    return open_results(out)
 
 
 def test_each_cell_is_profiled_once_and_its_gap_is_in_the_report(vllm_runner, tmp_path):

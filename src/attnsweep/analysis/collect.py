@@ -115,6 +115,7 @@ def _cell_result(cell: Cell, group: list[Stored], output: OutputVerdict) -> Cell
         flag_effects=shown.flag_effects,
         command=shown.command,
         env=shown.env,
+        side_by_side=any(launch.neighbours for launch in launches),
         dummy_weights=shown.dummy_weights,
         acceptance_length=shown.acceptance_length,
         output=output,

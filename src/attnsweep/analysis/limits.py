@@ -31,6 +31,7 @@ def limits(results: Results) -> list[Note]:
         *where("short_of_drafts", lambda row: FEW_DRAFTS in row.flags),
         *where("no_drafts_accepted", lambda row: row.ranked and row.mean("acceptance_rate") == 0),
         *where("set_acceptance", lambda row: row.cell.acceptance_length and FEW_DRAFTS not in row.flags),
+        *where("side_by_side", lambda row: row.cell.side_by_side),
         *where("endpoints", lambda _: results.engine == "endpoint"),
         *where("not_the_gpu_comparison", lambda _: results.engine == "llamacpp"),
         *([note("software", names=sorted(map(" ".join, versions), reverse=True))] if versions else []),

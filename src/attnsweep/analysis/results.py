@@ -52,6 +52,7 @@ class CellResult:
     flag_effects: dict[str, str] = field(default_factory=dict)
     command: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)  # set for it
+    side_by_side: bool = False  # whether any launch shared its card
     dummy_weights: bool = False
     acceptance_length: float | None = None
     output: OutputVerdict = field(default_factory=lambda: OutputVerdict(verdict="not checked"))
@@ -106,6 +107,7 @@ class Row:
             versions=cell.versions,
             switches=cell.switches,
             setup=cell.setup,
+            side_by_side=cell.side_by_side,
         )
 
     @property

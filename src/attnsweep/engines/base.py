@@ -97,6 +97,15 @@ class CompileOnlyStart:
     done: str  # a pattern for the log line after which nothing more is compiled
 
 
+@dataclass(frozen=True)
+class CardShare:
+    """A server that is measured on a card which others also hold."""
+
+    setup: Setup
+    memory_bytes: int
+    least_tokens: int | None  # that its cache must hold; None if the cache is the size that the user gave
+
+
 class Engine(ABC):
     """The defaults describe a server about which nothing is known but the OpenAI API."""
 
@@ -175,7 +184,14 @@ class Engine(ABC):
     def pace(self, setup: Setup, forked: bool) -> Pace:
         return Pace()
 
+    def remember_start(self, setup: Setup, forked: bool, start_s: float, *, first: bool) -> None:
+        """For later guesses at `pace`. `first` is whether the cell was new to this run."""
+        return
+
     def filler(self, setup: Setup) -> CompileOnlyStart | None:
+        return None
+
+    def card_share(self, setup: Setup, needs: Needs, peaks: Sequence[Demand]) -> CardShare | None:
         return None
 
     def memory_notes(

@@ -128,7 +128,7 @@ def _needs(runner: Runner, engine: Engine, cell: Cell, prompts: Prompts | None, 
     limit = suite.context or limit
     longest = 0
     for point in suite.points:
-        length, which = _longest_request(point, prompts)
+        length, which = longest_request(point, prompts)
         if limit and length > limit:
             raise UserError(
                 f"{runner.path}: workloads.{point.workload_name}: {which} "
@@ -152,7 +152,7 @@ def _needs(runner: Runner, engine: Engine, cell: Cell, prompts: Prompts | None, 
     )
 
 
-def _longest_request(point: Point, prompts: Prompts | None) -> tuple[int, str]:
+def longest_request(point: Point, prompts: Prompts | None) -> tuple[int, str]:
     """Its length, and words that name it."""
     workload, which = point.workload, "its longest prompt and reply take"
     if workload.input_len and workload.output_len and not workload.conversational:

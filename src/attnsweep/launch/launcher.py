@@ -4,8 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import os
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -29,36 +28,23 @@ from attnsweep.launch.inputs import SweepInputs
 from attnsweep.launch.probes import Prober
 from attnsweep.launch.profile_load import profile_load
 from attnsweep.launch.profiles import ProfileTaker, profile_taker
+from attnsweep.launch.started import Progress, Started
 from attnsweep.launch.unseen import unseen
 from attnsweep.launch.window import ServerUnderTest
 from attnsweep.machine.environment import versions
 from attnsweep.machine.gpu import MEMORY_BACK_S, Cards, Idle
-from attnsweep.schema.evidence import Effective
 from attnsweep.schema.launch import Launch, Machine, Probes, Window
-from attnsweep.schema.notes import Note, note
-from attnsweep.schema.profile import Profile
+from attnsweep.schema.notes import note
 from attnsweep.schema.requests import Measurement
 from attnsweep.schema.suite import Point, Setup, Suite, launch_folder, log_name
 from attnsweep.schema.workload import Load
 from attnsweep.servers.health import Broke, check_served, failure_of, wait_until_ready
 from attnsweep.servers.running import RunningServer
-from attnsweep.servers.server import Server, Servers, free_port
+from attnsweep.servers.server import Servers, free_port
 from attnsweep.store.requests import Requests
 from attnsweep.suite.order import Turn
 
-
-@dataclass
-class _Progress:
-    """What a launch has gathered, kept even if it then fails."""
-
-    ready: bool = False
-    from_server: Effective = field(default_factory=dict)
-    windows: list[Window] = field(default_factory=list)
-    requests: Requests = field(default_factory=dict)
-    probes: Probes | None = None
-    profiles: list[Profile] = field(default_factory=list)
-    notes: list[Note] = field(default_factory=list)
-    phases_s: dict[str, float] = field(default_factory=dict)
+Made = tuple[Launch, str, Requests]  # a launch's record, its server's log, and its requests
 
 
 @dataclass(frozen=True)
@@ -74,51 +60,71 @@ class Launcher:
     show_phase: Callable[[str], None]
     nonce: bytes = field(default_factory=lambda: os.urandom(8))
 
-    def launch(self, turn: Turn, *, probe: bool) -> tuple[Launch, str, Requests]:
-        """The launch's record, its server's log, and its requests. `probe` asks for the untimed work."""
-        setup, needs = self.setups[turn.cell.name], self.material.needs[turn.cell.name]
-        port = free_port()
-        command = self.engine.command(setup, needs, port)
-        target = Target(
-            base_url=setup.url or f"http://{HOST}:{port}", headers=bearer(self.engine.api_key(setup))
-        )
-        started = datetime.now(UTC).isoformat(timespec="milliseconds")
-        progress, idle, broke = _Progress(), self.cards.idle(), None
+    def launch(self, turn: Turn, *, probe: bool) -> Made:
+        """On a card of its own. `probe` asks for the untimed work."""
         with contextlib.ExitStack() as stack:
-            taker = None
-            if probe and self.suite.profile != "off" and turn.block is not None:
-                taker = stack.enter_context(profile_taker(self.engine, setup, self.suite.profile == "keep"))
-                command = taker.equipped(command)
-            with self.budget.enforced():
-                with self._phase(progress, "import", "preparing to start"):
-                    server = (
-                        RunningServer() if setup.url else stack.enter_context(self.servers.start(command))
-                    )
-                try:
-                    with contextlib.closing(Pool()) as pool:
-                        bench = self._bench(turn, server, target, idle, pool, progress)
-                        self._use(turn, bench, progress, probe)
-                        if taker:
-                            self._profile(taker, bench, setup, progress)
-                except Broke as error:
-                    broke = error
-            exit_code = server.exit_code(wait_s=1.5) if broke else None  # a dying server is still writing
-            log = server.log()  # before the stop, whose noise would pass for a cause
-            with self._phase(progress, "stop", "stopping"):
+            started = self.start(stack, turn, self.setups[turn.cell.name], self.cards.idle(), probe=probe)
+
+            def end() -> None:
                 stack.close()
-                if not self.cards.wait_until_idle(idle):
-                    progress.notes.append(note("memory_kept", after_s=MEMORY_BACK_S))
+                if not self.cards.wait_until_idle(started.idle):
+                    started.progress.notes.append(note("memory_kept", after_s=MEMORY_BACK_S))
+
+            return self.finish(started, end)
+
+    def start(
+        self, stack: contextlib.ExitStack, turn: Turn, setup: Setup, idle: Idle, *, probe: bool
+    ) -> Started:
+        """Does not wait for the server, which lives as long as `stack`."""
+        port, progress, taker = free_port(), Progress(self.show_phase), None
+        at = datetime.now(UTC).isoformat(timespec="milliseconds")
+        command = self.engine.command(setup, self.material.needs[turn.cell.name], port)
+        if probe and self.suite.profile != "off" and turn.block is not None:
+            taker = stack.enter_context(profile_taker(self.engine, setup, self.suite.profile == "keep"))
+            command = taker.equipped(command)
+        with self.budget.enforced(), progress.phase("import", "preparing to start"):
+            server = RunningServer() if setup.url else stack.enter_context(self.servers.start(command))
+        headers = bearer(self.engine.api_key(setup))
+        return Started(
+            turn=turn,
+            probe=probe,
+            at=at,
+            command=command,
+            target=Target(base_url=setup.url or f"http://{HOST}:{port}", headers=headers),
+            server=server,
+            taker=taker,
+            idle=idle,
+            progress=progress,
+        )
+
+    def finish(self, started: Started, end: Callable[[], None]) -> Made:
+        """Measures the server, and calls `end` once it is no longer needed."""
+        turn, server, command, progress = started.turn, started.server, started.command, started.progress
+        setup, needs, broke = self.setups[turn.cell.name], self.material.needs[turn.cell.name], None
+        try:
+            with self.budget.enforced(), contextlib.closing(Pool()) as pool:
+                bench = self._bench(started, pool)
+                self._use(turn, bench, progress, started.probe)
+                if started.taker:
+                    self._profile(started.taker, bench, setup, progress)
+        except Broke as error:
+            broke = error
+        exit_code = server.exit_code(wait_s=1.5) if broke else None  # a dying server is still writing
+        log = server.log()  # before the stop, whose noise would pass for a cause
+        with progress.phase("stop", "stopping"):
+            end()
         parsed, program = Log.parse(log), command.argv[0]
         as_named = (turn.cell.setup.executable or Path(program).name) if setup.executable else program
         launch = Launch(
             cell=turn.cell.name,
             block=turn.block,
-            started=started,
+            started=started.at,
             machine=self.machine,
             versions=versions(setup.executable),
             command=[as_named, *command.argv[1:]],
             env={name: value for name, value in command.env.items() if name != "PATH"},
             forked=server.forked,
+            neighbours=len(started.neighbours),
             aimed_at_bar=self._has_bar(turn),
             dummy_weights=self.engine.dummy_weights(setup),
             acceptance_length=setup.speculation.acceptance_length if setup.speculation else None,
@@ -126,32 +132,32 @@ class Launcher:
         )
         return self._judged(launch, setup, needs, parsed, progress), log, progress.requests
 
-    def _bench(
-        self, turn: Turn, server: Server, target: Target, idle: Idle, pool: Pool, progress: _Progress
-    ) -> ServerUnderTest:
+    def _bench(self, started: Started, pool: Pool) -> ServerUnderTest:
         """Waits for the server to be ready."""
-        setup, needs = self.setups[turn.cell.name], self.material.needs[turn.cell.name]
-        with self._phase(progress, "start", "starting"):
+        cell, server, target, progress = started.turn.cell, started.server, started.target, started.progress
+        setup, needs = self.setups[cell.name], self.material.needs[cell.name]
+        with progress.phase("start", "resuming" if started.neighbours else "starting"):
             if not setup.url:
                 wait_until_ready(server, target, self.suite.timeouts.start_s)
             progress.ready = True
             log = Log.parse(server.log())
             engine = self.engine.behind(log)
             progress.from_server = engine.read_server(target)
-        prompts = self.material.prompts[turn.cell.setup.model]
+        prompts = self.material.prompts[cell.setup.model]
         options = ClientOptions(
             stall_timeout_s=self.suite.timeouts.stall_s, stalled_waves=1, body=engine.request_body
         )
+        own_pids = {process.pid for each in (server, *started.neighbours) for process in each.processes()}
         return ServerUnderTest(
             engine,
             server,
             Client(target, self.engine.served_name(setup), prompts.tokenizer, options, pool),
             prompts,
-            self.cards.claim(idle, {process.pid for process in server.processes()}),
+            self.cards.claim(started.idle, own_pids),
             cache_is_off=self._asked(setup, needs, log).get("prefix_cache") == "off",
         )
 
-    def _use(self, turn: Turn, bench: ServerUnderTest, progress: _Progress, probe: bool) -> None:
+    def _use(self, turn: Turn, bench: ServerUnderTest, progress: Progress, probe: bool) -> None:
         timed = bench
         if turn.cell.setup.url and turn.block is not None:
             timed = dataclasses.replace(bench, prompts=unseen(bench.prompts, self.nonce, turn.block))
@@ -164,29 +170,29 @@ class Launcher:
             progress.requests[point.name] = measurement.records
             check_served(bench.server, measurement, point.name)
         if probe and self.suite.checks.enabled and not self._is_dropped(turn, progress):
-            with self._phase(progress, "check", "checking output"):
+            with progress.phase("check", "checking output"):
                 progress.probes = self._probe(bench, turn.cell.name)
 
     def _has_bar(self, turn: Turn) -> bool:
         return (aim := self.suite.aims.get(turn.cell.name)) is not None and aim.is_bar
 
-    def _is_dropped(self, turn: Turn, progress: _Progress) -> bool:
+    def _is_dropped(self, turn: Turn, progress: Progress) -> bool:
         """The output of a cell that missed its bar matters only if it is another's reference."""
         missed = self._has_bar(turn) and not any(capacity(window.trials) for window in progress.windows)
         return missed and all(cell.reference != turn.cell.name for cell in self.suite.cells)
 
     def _measure(
-        self, turn: Turn, bench: ServerUnderTest, point: Point, progress: _Progress
+        self, turn: Turn, bench: ServerUnderTest, point: Point, progress: Progress
     ) -> tuple[Window, Measurement]:
         rate = 1.0
         if warm_up := bench.prompts.warm_up(point):
-            with self._phase(progress, "warm-up", f"warming up {point.name}"):
+            with progress.phase("warm-up", f"warming up {point.name}"):
                 warmed = bench.client.measure(
                     point.workload, Load(concurrency=point.load.concurrency), warm_up
                 )
                 check_served(bench.server, warmed, f"the warm-up for {point.name}")
                 rate = len(warm_up) / warmed.duration_s
-        with self._phase(progress, "measure", f"measuring {point.name}"):
+        with progress.phase("measure", f"measuring {point.name}"):
             if point.limits_ms and point.workload.conversational:
                 return search_conversations(bench, point, self.show_phase)
             if point.limits_ms:
@@ -195,16 +201,14 @@ class Launcher:
                 return search(bench, point, rate, self.show_phase, aim)
             return bench.measure(point, functools.partial(bench.prompts.sample, point))
 
-    def _profile(
-        self, taker: ProfileTaker, bench: ServerUnderTest, setup: Setup, progress: _Progress
-    ) -> None:
+    def _profile(self, taker: ProfileTaker, bench: ServerUnderTest, setup: Setup, progress: Progress) -> None:
         """Last of all, since a server runs slower once it has been profiled."""
         with contextlib.suppress(BudgetSpent):  # the windows are whole, so the launch is worth keeping
             chunk = self._prefill_chunk(bench, setup)
             for point, window in zip(self.suite.points, progress.windows, strict=True):
                 sample, timed = bench.prompts.sample(point), progress.requests[point.name]
                 plan = functools.partial(profile_load, point, sample, window, timed, chunk)
-                with self._phase(progress, "profile", f"profiling {point.name}"):
+                with progress.phase("profile", f"profiling {point.name}"):
                     progress.profiles.append(taker.take(bench, point, plan))
 
     def _prefill_chunk(self, bench: ServerUnderTest, setup: Setup) -> int:
@@ -232,7 +236,7 @@ class Launcher:
     def _asked(self, setup: Setup, needs: Needs, log: Log) -> dict[str, str]:
         return self.engine.asked_in(log) | self.engine.asked(setup, needs)
 
-    def _judged(self, launch: Launch, setup: Setup, needs: Needs, log: Log, progress: _Progress) -> Launch:
+    def _judged(self, launch: Launch, setup: Setup, needs: Needs, log: Log, progress: Progress) -> Launch:
         asked, cited = self._asked(setup, needs, log), log_name(launch_folder(launch.cell, launch.block))
         effective = progress.from_server | self.engine.read_log(log) if progress.ready else {}
         labels = next((cell.labels for cell in self.suite.cells if cell.name == launch.cell), {})
@@ -250,12 +254,3 @@ class Launcher:
             phases_s={phase: round(seconds, 2) for phase, seconds in progress.phases_s.items()},
         )
         return replace(launch, status=launch_status(launch, progress.requests))
-
-    @contextlib.contextmanager
-    def _phase(self, progress: _Progress, name: str, shown: str) -> Iterator[None]:
-        self.show_phase(shown)
-        began = time.monotonic()
-        try:
-            yield
-        finally:
-            progress.phases_s[name] = progress.phases_s.get(name, 0.0) + time.monotonic() - began

@@ -1,7 +1,8 @@
 """One machine, made ready to launch a sweep's cells. A local run and a Ray worker both launch through it."""
 
+import contextlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Generator, Sequence
 
 from msgspec.structs import replace
 
@@ -12,14 +13,13 @@ from attnsweep.engines.vllm.install import attends_with_flashinfer, samples_with
 from attnsweep.launch.budget import Budget
 from attnsweep.launch.compile_ahead import compile_ahead
 from attnsweep.launch.inputs import SweepInputs
-from attnsweep.launch.launcher import Launcher
+from attnsweep.launch.launcher import Launcher, Made
+from attnsweep.launch.side_by_side import SideBySide
 from attnsweep.machine.environment import describe_machine, python_of, versions
 from attnsweep.machine.gpu import Cards
 from attnsweep.machine.toolchain import find_toolchain, refuse_without
-from attnsweep.schema.launch import Launch
 from attnsweep.schema.suite import Cell, Setup
 from attnsweep.servers.server import Servers
-from attnsweep.store.requests import Requests
 from attnsweep.suite.order import Turn
 from attnsweep.suite.runner import Runner
 
@@ -50,6 +50,8 @@ class PreparedMachine:
         self._launcher = Launcher(
             runner.suite, engine, setups, material, servers, cards, self.machine, budget, show_phase
         )
+        self._side_by_side = SideBySide(self._launcher, cells, say)
+        self._launched: set[str] = set()
         self._compile_s = 0.0
 
     def compile_for(self, turns: Sequence[Turn]) -> None:
@@ -57,8 +59,27 @@ class PreparedMachine:
         compile_ahead(self._launcher, dict.fromkeys(turn.cell.name for turn in turns))
         self._compile_s += time.monotonic() - began
 
-    def launch(self, turn: Turn, probe: bool) -> tuple[Launch, str, Requests]:
-        launch, log, requests = self._launcher.launch(turn, probe=probe)
+    def launch(self, turn: Turn, probe: bool) -> Made:
+        made, name = self._launcher.launch(turn, probe=probe), turn.cell.name
+        if made[0].windows:
+            start_s, first = made[0].phases_s["start"], name not in self._launched
+            self._launcher.engine.remember_start(turn.cell.setup, made[0].forked, start_s, first=first)
+        self._launched.add(name)
+        return self._with_compiling(made)
+
+    def next_launches(
+        self, turns: Sequence[Turn], unprobed: Collection[str], begin: Callable[[Turn], None]
+    ) -> Generator[tuple[Turn, Made], None, None]:
+        """The first of `turns`, or several that start side by side, less any of those that must go alone."""
+        if group := self._side_by_side.group(turns):
+            with contextlib.closing(self._side_by_side.launches(group, unprobed, begin)) as launches:
+                yield from ((turn, self._with_compiling(made)) for turn, made in launches)
+        else:
+            begin(turns[0])
+            yield turns[0], self.launch(turns[0], turns[0].cell.name in unprobed)
+
+    def _with_compiling(self, made: Made) -> Made:
+        launch, log, requests = made
         if spent_s := round(self._compile_s, 1):  # booked to the launch that follows it
             launch, self._compile_s = replace(launch, phases_s={"compile": spent_s} | launch.phases_s), 0.0
         return launch, log, requests

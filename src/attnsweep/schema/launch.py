@@ -149,6 +149,7 @@ class Launch(Struct, frozen=True, kw_only=True):
     command: list[str] = []
     env: dict[str, str] = {}
     forked: bool = False
+    neighbours: int = 0  # paused servers that shared its card
     aimed_at_bar: bool = False  # its search was to give up at the first rate, if that was missed
     dummy_weights: bool = False
     acceptance_length: float | None = None  # if it was set rather than earned

@@ -132,6 +132,7 @@ class Suite(Struct, frozen=True, kw_only=True):
     aims: dict[str, Aim] = {}  # by cell; a tuning sets them for the launches that it asks for next
     seed: int = 0
     fork: bool = True
+    side_by_side: bool = False
     profile: Profiling = "off"
     timeouts: Timeouts = Timeouts()
     checks: Checks = Checks()

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import select
+import signal
 import socket
 import subprocess
 import sys
@@ -48,6 +49,17 @@ class Server:
                 return [self._process, *self._process.children(recursive=True)]
         return []
 
+    def pause(self) -> None:
+        self._signal(signal.SIGSTOP)
+
+    def resume(self) -> None:
+        self._signal(signal.SIGCONT)
+
+    def _signal(self, number: int) -> None:
+        for process in self.processes():
+            with contextlib.suppress(psutil.Error):
+                process.send_signal(number)
+
     def log_size(self) -> int:
         return self._log_path.stat().st_size
 
@@ -62,6 +74,8 @@ class Server:
             return (text + file.read(_MOST_LOG_BYTES // 2)).decode(errors="replace")
 
     def stop(self) -> None:
+        if self._reader.closed:
+            return
         family = self.processes()
         with contextlib.suppress(OSError), self._reader:
             self._channel.shutdown(socket.SHUT_WR)

@@ -47,6 +47,7 @@ class Conditions:
     versions: Mapping[str, str] | None = None
     switches: Mapping[str, str] | None = None  # inherited from attnsweep's own environment
     setup: Setup | None = None
+    side_by_side: bool = False
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,9 @@ def what_differs(old: Conditions, new: Conditions) -> list[Difference]:
         found += differences(old.versions, new.versions, part="software")
     if old.switches is not None and new.switches is not None:
         found += differences(old.switches, new.switches, part="software")
+    if old.side_by_side != new.side_by_side:
+        was, now = ({"side_by_side": "on" if each.side_by_side else "off"} for each in (old, new))
+        found += differences(was, now)
     if old.setup and new.setup:
         found += differences(msgspec.to_builtins(old.setup), msgspec.to_builtins(new.setup))
     return [each for each in found if not _is_negligible(each)]

@@ -27,7 +27,7 @@ from attnsweep.suite.yamlfile import read_yaml, with_setting
 _KEYS = (
     *("name", "description", "engine", *SETUP_KEYS, "tokenizer", "context", "matrix", "workloads"),
     *("exclude", "launches", "precision", "gpu_price", "goal", "seed", "fork", "timeouts", "checks", "gate"),
-    "profile",
+    *("profile", "side_by_side"),
 )
 
 
@@ -137,6 +137,7 @@ def _suite(root: Node, path: Path, beside: Finder) -> Suite:
         goal=fields["goal"].choice(("cost", "capacity")) if "goal" in fields else "cost",
         seed=fields["seed"].integer(least=0) if "seed" in fields else 0,
         fork=fields["fork"].switch() if "fork" in fields else True,
+        side_by_side=fields["side_by_side"].switch() if "side_by_side" in fields else False,
         profile=_profiling(fields["profile"]) if "profile" in fields else "off",
         timeouts=Timeouts(**{f"{key}_s": node.seconds() for key, node in timeouts.items()}),
         checks=checks,

@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 from statistics import fmean
 
 from attnsweep.base.errors import one_line
-from attnsweep.engines.base import Command, Engine, Say
+from attnsweep.engines.base import Command, Engine, Say, flag_words
 from attnsweep.engines.demand import Demand
 from attnsweep.engines.known import ENGINES
 from attnsweep.launch.inputs import Prompts, SweepInputs, prepare
+from attnsweep.launch.side_by_side import card_share, likely_at_once
 from attnsweep.machine.gpu import Cards
 from attnsweep.report.notes import sentences
 from attnsweep.schema.suite import Cell, Suite
@@ -44,9 +45,20 @@ def dry_run(runner: Runner, cells: Sequence[Cell], say: Say, outline: Outline = 
             "",
             f"# {cell.name}{dummy}",
             *(f"# {one_line(note, 400)}" for note in memory.get(cell.name, [])),
+            *_sharing(engine, inputs, cell),
             Command(redactor.words(command.argv), redactor.variables(command.env)).shell_line(),
         ]
     return [redactor.secrets(line) if line.startswith("#") else line for line in lines]
+
+
+def _sharing(engine: Engine, inputs: SweepInputs, cell: Cell) -> list[str]:
+    if not ((prompts := inputs.prompts.get(cell.setup.model)) and prompts.suite.side_by_side):
+        return []
+    share = card_share(engine, inputs, cell, cell.setup)
+    if not share or (at_once := likely_at_once(share)) < 2:
+        return ["# Starts alone: it can't share a card and be measured the same."]
+    added = {flag: value for flag, value in share.setup.args.items() if flag not in cell.setup.args}
+    return [f"# Starts side by side, {at_once} at once, with {' '.join(flag_words(added))} added."]
 
 
 def _memory_notes(

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from attnsweep.engines.base import Engine, Pace
 from attnsweep.launch.inputs import SweepInputs
+from attnsweep.launch.side_by_side import card_share, likely_at_once
 from attnsweep.schema.launch import Launch
 from attnsweep.schema.suite import Cell, Point, Suite
 from attnsweep.schema.workload import Load
@@ -51,8 +52,11 @@ def launch_guesses(
         pace = engine.pace(cell.setup, suite.fork)
         points_s = sum(_point_s(pace, *each, trials) for each in loads[cell.setup.model]) + _STOP_S
         profiled = loads[cell.setup.model] if engine.profiler and suite.profile != "off" else []
-        first_s = pace.first_start_s + sum(_profile_s(pace, point, timed) for point, _, timed in profiled)
-        guesses[cell.name] = Guess(first_s + points_s, pace.start_s + points_s, pace)
+        at_once = likely_at_once(card_share(engine, material, cell, cell.setup))
+        first_s = pace.first_start_s / at_once + sum(
+            _profile_s(pace, point, timed) for point, _, timed in profiled
+        )
+        guesses[cell.name] = Guess(first_s + points_s, pace.start_s / at_once + points_s, pace)
     return guesses
 
 

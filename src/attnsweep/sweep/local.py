@@ -1,6 +1,7 @@
 """Making a sweep's launches on this machine, one after another."""
 
 import contextlib
+import itertools
 
 from attnsweep.engines.known import ENGINES
 from attnsweep.launch.budget import BudgetSpent
@@ -12,6 +13,8 @@ from attnsweep.suite.order import Turn
 from attnsweep.sweep.estimate import launch_guesses, left_s
 from attnsweep.sweep.job import Job, Ledger, with_references
 from attnsweep.sweep.progress import Display
+
+_MOST_AHEAD = 8  # launches that may start together
 
 
 class Local:
@@ -41,15 +44,19 @@ class Local:
         return len(ledger.turns(prepared.machine.id))
 
     def _launch_all(self, ledger: Ledger) -> None:
-        budget, made = ledger.job.budget, 0
-        while turns := ledger.turns(self._prepared.machine.id):
-            turn, unprobed, made_before = turns[0], ledger.unprobed(), ledger.launches
-            if budget.left_s() < (left_s(made_before, [turn.cell.name], 0) or 0):
-                return  # it would only be cut short
+        machine_id, saved_before = self._prepared.machine.id, len(ledger.launches)
+
+        def begin(turn: Turn) -> None:
+            made, turns = len(ledger.launches) - saved_before, ledger.turns(machine_id)
             self._display.expect(made, made + len(turns), self._left_s(ledger, turns))
             self._display.begin(turn.cell.name)
-            self._display.end(ledger.save(turn, *self._prepared.launch(turn, turn.cell.name in unprobed)))
-            made += 1
+
+        while turns := _affordable(ledger, ledger.turns(machine_id)):
+            with contextlib.closing(
+                self._prepared.next_launches(turns, ledger.unprobed(), begin)
+            ) as launches:
+                for turn, made in launches:
+                    self._display.end(ledger.save(turn, *made))
 
     def _left_s(self, ledger: Ledger, turns: list[Turn]) -> float:
         cells = [turn.cell.name for turn in turns]
@@ -59,3 +66,10 @@ class Local:
         return min(
             measured_s or first_s + sum(guess.later_s for guess in guesses), ledger.job.budget.left_s()
         )
+
+
+def _affordable(ledger: Ledger, turns: list[Turn]) -> list[Turn]:
+    """Those that the budget would not cut short."""
+    made, budget_s = ledger.launches, ledger.job.budget.left_s()
+    costs_s = itertools.accumulate(left_s(made, [turn.cell.name], 0) or 0 for turn in turns[:_MOST_AHEAD])
+    return [turn for turn, total_s in zip(turns, costs_s, strict=False) if total_s <= budget_s]

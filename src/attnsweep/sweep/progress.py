@@ -74,11 +74,11 @@ class Display:
     def phase(self, phase: str) -> None:
         if self._bar:
             self._bar.update(self._task, description=f"{phase}: {self._launch}".strip(": "), refresh=True)
-        elif phase == "starting":
+        elif phase in ("starting", "resuming"):
             self.say(f"{self._launch}: {phase}" + (f" ({left})" if (left := self._left.words()) else ""))
         elif phase.startswith(("measuring", "checking")):
             self.say(f"{self._launch}: {phase}")
-        elif phase.startswith("compiling"):
+        elif phase.startswith(("compiling", "starting")):
             self.say(phase.capitalize())
 
     def end(self, outcome: str) -> None:

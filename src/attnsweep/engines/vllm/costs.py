@@ -1,13 +1,20 @@
 """What a vLLM server costs to start and to run, and how to compile for one ahead of time."""
 
+import contextlib
+import dataclasses
 import math
 import os
+from pathlib import Path
+from statistics import median
 
+import msgspec
 from msgspec.structs import replace
 
-from attnsweep.base.errors import UserError
+from attnsweep.base.errors import MachineError, UserError
+from attnsweep.base.files import write_file
 from attnsweep.engines.base import CompileOnlyStart, Pace
 from attnsweep.engines.vllm import starting
+from attnsweep.engines.vllm.sharing import ANY_FREE_MEMORY
 from attnsweep.models.dimensions import config_of, dimensions
 from attnsweep.schema.suite import Setup
 
@@ -20,6 +27,8 @@ _ALL_COMPILED = r"init engine \(profile, create kv cache, warmup model\) took"
 _BYTES_PER_S, _FLOPS = 2.6e12, 6.5e14
 _START_S, _TRACE_S_PER_LAYER, _DRAFT_START_S, _CODEGEN_S = 10.0, 0.28, 3.0, 4.5
 _IMPORT_S, _KERNELS_S = 15.0, 45.0
+_STARTS_KEPT = 5
+_COLD = " that has yet to compile vLLM's kernels"
 _DRAFT_STEP_S = 0.0003
 _EAGER_STEP_S_PER_LAYER = 0.0005
 
@@ -29,6 +38,33 @@ def gpus(setup: Setup) -> int:
 
 
 def pace(setup: Setup, forked: bool) -> Pace:
+    """A start is bound by the host, and H100s' hosts differ twofold. So this one's last starts scale it."""
+    usual = _usual_pace(setup, forked)
+    if usual == Pace() or not (ratios := _start_ratios(setup)):
+        return usual
+    scaled = {name: getattr(usual, name) * median(ratios) for name in ("once_s", "start_s", "first_start_s")}
+    return dataclasses.replace(usual, basis="an H100, and starts like this machine's last", **scaled)
+
+
+def remember_start(setup: Setup, forked: bool, start_s: float, *, first: bool) -> None:
+    if (usual := _usual_pace(setup, forked)) != Pace():
+        ratios = [*_start_ratios(setup), start_s / (usual.first_start_s if first else usual.start_s)]
+        with contextlib.suppress(MachineError):
+            write_file(_starts_file(setup), msgspec.json.encode(ratios[-_STARTS_KEPT:]))
+
+
+def _starts_file(setup: Setup) -> Path:
+    return starting.cache_root(dict(os.environ) | setup.env) / "attnsweep-starts.json"
+
+
+def _start_ratios(setup: Setup) -> list[float]:
+    try:
+        return msgspec.json.decode(_starts_file(setup).read_bytes(), type=list[float])
+    except (OSError, msgspec.DecodeError):
+        return []
+
+
+def _usual_pace(setup: Setup, forked: bool) -> Pace:
     speculation, cards = setup.speculation, gpus(setup)
     try:
         size = dimensions(setup.model)
@@ -47,7 +83,7 @@ def pace(setup: Setup, forked: bool) -> Pace:
     cache_bytes = size.kv_values_per_token * (1 if setup.options.get("kv_cache", "").startswith("fp8") else 2)
     compiled = starting.triton_cache(dict(os.environ) | setup.env).is_dir()
     return Pace(
-        basis="an H100" if compiled else "an H100 that has yet to compile vLLM's kernels",
+        basis=f"an H100{'' if compiled else _COLD}. On a slow host, starts take twice as long",
         once_s=(_IMPORT_S if forked else 0) + (0 if compiled else _KERNELS_S),
         start_s=start_s,
         first_start_s=start_s + _CODEGEN_S * (2 if draft else 1),
@@ -84,7 +120,7 @@ def filler(setup: Setup) -> CompileOnlyStart | None:
         | ({"text_config": fewer} if "text_config" in config_of(setup.model) else fewer),
         "--enable-flashinfer-autotune": False,  # it would store choices that were timed on a shared card
         "--load-format": "dummy",
-        "--gpu-memory-utilization": 0.01,
+        **ANY_FREE_MEMORY,
         "--kv-cache-memory-bytes": _FILLER_CACHE_BYTES,
     }
     return CompileOnlyStart(

@@ -15,6 +15,7 @@ from attnsweep.client.target import CallError, Target
 from attnsweep.engines.base import (
     HOST,
     Axis,
+    CardShare,
     Command,
     CompileOnlyStart,
     Engine,
@@ -26,7 +27,7 @@ from attnsweep.engines.base import (
 )
 from attnsweep.engines.demand import Demand
 from attnsweep.engines.evidence import Log
-from attnsweep.engines.vllm import costs, install, memory, names, starting
+from attnsweep.engines.vllm import costs, install, memory, names, sharing, starting
 from attnsweep.engines.vllm import log as vllm_log
 from attnsweep.engines.vllm import profiler as vllm_profiler
 from attnsweep.engines.vllm.command_line import CONFIG_FLAG, config_flags
@@ -176,8 +177,14 @@ class Vllm(Engine):
     def pace(self, setup: Setup, forked: bool) -> Pace:
         return costs.pace(setup, forked)
 
+    def remember_start(self, setup: Setup, forked: bool, start_s: float, *, first: bool) -> None:
+        costs.remember_start(setup, forked, start_s, first=first)
+
     def filler(self, setup: Setup) -> CompileOnlyStart | None:
         return costs.filler(setup)
+
+    def card_share(self, setup: Setup, needs: Needs, peaks: Sequence[Demand]) -> CardShare | None:
+        return sharing.card_share(setup, needs, peaks)
 
     def memory_notes(
         self, setup: Setup, needs: Needs, demands: Sequence[Demand], cards: Sequence[str], free_bytes: int

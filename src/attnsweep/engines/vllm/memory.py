@@ -18,7 +18,7 @@ from attnsweep.schema.suite import Setup
 _GIB = 1 << 30
 # What is neither weights nor cache, on an H100. Given the whole card, vLLM also leaves room for the CUDA
 # context, its graphs and a margin. Given a share, it takes only activations out of the share.
-_WORKING_BYTES, _WORKING_BYTES_IN_A_SHARE = 3.75 * _GIB, 1.25 * _GIB
+WORKING_BYTES, _WORKING_BYTES_IN_A_SHARE = 3.75 * _GIB, 1.25 * _GIB
 _CACHE_BYTES = {"fp8": 1.0, "int8": 1.0, "nvfp4": 0.5625, "int4": 0.5, "float16": 2.0, "bfloat16": 2.0}
 _SUFFIXES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
 
@@ -60,7 +60,7 @@ class Footprint:
 
     def room_bytes(self, free_bytes: int) -> float:
         """For the cache. Below 0 if the weights alone are too much."""
-        left = free_bytes - _WORKING_BYTES - self.weight_bytes
+        left = free_bytes - WORKING_BYTES - self.weight_bytes
         if fixed := _number(self.setup, "--kv-cache-memory-bytes", 0):
             return fixed if left > 0 else left
         share = _number(self.setup, "--gpu-memory-utilization", 1)
@@ -119,7 +119,7 @@ def memory_notes(
     )
     each = f" on each of {used.cards} cards" if used.cards > 1 else ""
     needs = (
-        f"Needs about {_gib(used.weight_bytes + cache + _WORKING_BYTES)}{each}: {_gib(used.weight_bytes)} of "
+        f"Needs about {_gib(used.weight_bytes + cache + WORKING_BYTES)}{each}: {_gib(used.weight_bytes)} of "
         f"weights, {_gib(cache)} of cache for {purpose}, and working memory."
     )
     if not cards:
@@ -142,7 +142,7 @@ def _misfits(
             f"Won't fit: {_gib(used.weight_bytes)} of weights leave no room for a cache on {where}. "
             "Give it more memory or more cards, or quantise the weights."
         ]
-    if "--kv-cache-memory-bytes" in limits and used.weight_bytes + room + _WORKING_BYTES > free_bytes:
+    if "--kv-cache-memory-bytes" in limits and used.weight_bytes + room + WORKING_BYTES > free_bytes:
         return [f"Won't fit: the weights and a cache of {_gib(room)} are too much for {where}."]
     if one > room:
         return [

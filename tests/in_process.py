@@ -1,0 +1,18 @@
+"""A sweep in the test's own process, where it can be patched."""
+
+import contextlib
+
+from attnsweep.analysis.sources import open_results
+from attnsweep.launch.budget import Budget
+from attnsweep.suite.runner import load_runner
+from attnsweep.sweep.job import Job
+from attnsweep.sweep.local import Local
+from attnsweep.sweep.progress import Display
+from attnsweep.sweep.run import sweep
+
+
+def swept(path, out):
+    runner = load_runner(str(path))
+    with contextlib.closing(Local(runner.suite, Display())) as local:
+        sweep(Job(runner, runner.suite.cells, out, Budget(None)), local, print)
+    return open_results(out)
