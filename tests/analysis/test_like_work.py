@@ -8,7 +8,7 @@ from attnsweep.analysis.sources import open_results
 from attnsweep.report import build
 from attnsweep.report.document import to_markdown
 from attnsweep.report.notes import sentences
-from attnsweep.report.sections.answer import opening
+from attnsweep.report.sections.answer import every_answer
 from attnsweep.schema.evidence import Counters
 from attnsweep.schema.launch import Steady, Trial
 from attnsweep.schema.notes import note
@@ -48,7 +48,7 @@ def test_a_cell_that_did_less_work_is_not_named_best_and_the_reader_is_told(tmp_
     (answer,) = found.answers
     assert (answer.leader.cell.name, answer.rivals, found.comparisons.pairs) == ("whole", [], [])
     assert f"other work than whole: {why}." in sentences(found.results.rows[0].notes)[0]
-    assert "less did other work than the rest" in to_markdown(opening(found))
+    assert "less did other work than the rest" in to_markdown(every_answer(found))
 
 
 def test_the_cell_that_did_as_asked_is_the_standard_even_when_outnumbered(tmp_path):
@@ -111,7 +111,7 @@ def test_cells_measured_apart_are_not_called_paired(tmp_path, apart):
     assert found.comparisons.pairs[0].verdict("median_ttft_ms") == (
         "no clear difference" if apart else "worse"
     )
-    assert ("not paired" in to_markdown(opening(found))) == apart
+    assert ("not paired" in to_markdown(every_answer(found))) == apart
 
 
 @pytest.mark.parametrize(

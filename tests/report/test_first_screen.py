@@ -12,7 +12,7 @@ from attnsweep.analysis.compare import compare
 from attnsweep.analysis.intervals import Estimate
 from attnsweep.report.document import to_markdown
 from attnsweep.report.notes import sentences
-from attnsweep.report.sections.answer import opening
+from attnsweep.report.sections.answer import every_answer
 from attnsweep.report.sections.effects import comparisons
 from attnsweep.report.sections.environment import reproduce
 from attnsweep.report.wording import figure, with_interval
@@ -50,7 +50,7 @@ def speculating(launches=3):
 
 def test_a_win_by_set_acceptance_is_followed_by_the_winner_without_it():
     run = speculating()
-    text = to_markdown([*opening(analyse(run)), reproduce(run, answers(run))])
+    text = to_markdown([*every_answer(analyse(run)), reproduce(run, answers(run))])
     assert "use flash_attn/fp8/ngram, with output throughput 100 tokens/s" in text
     assert "p without that speculation: use flashinfer/fp8/speculation=off, with" in text
     assert "Over flash_attn/fp8/speculation=off, the nearest that it clearly beats: 1.333×" in text

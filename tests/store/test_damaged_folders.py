@@ -17,7 +17,7 @@ from attnsweep.cli.gate import gate
 from attnsweep.gate.folders import Side, gate_folders
 from attnsweep.report.gate import to_json, verdict_sections
 from attnsweep.report.sections import environment
-from attnsweep.report.sections.answer import opening
+from attnsweep.report.sections.answer import every_answer
 
 RUN = DATA / "format-1" / "without-xqa"
 VALUES = [None, 0, -1, 1e308, 2**62, "", "x", True, [], {}, ["x"], {"x": "y"}]
@@ -64,7 +64,7 @@ def damage_parquet(path, rng):
 def use(run, original):
     """All that `report` and `gate` do, but for the plots."""
     analysis = analyse(results := open_results(run))
-    opening(analysis)
+    every_answer(analysis)
     environment.reproduce(results, analysis.answers)
     for sides in ((original, run), (run, original)):
         verdict = gate_folders(*map(Side, sides))

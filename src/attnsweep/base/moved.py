@@ -8,9 +8,9 @@ from typing import Any
 # An old module, and the modules that now hold the names it has lost. The first to have a name gives it.
 _MOVED = {
     "analysis.across": "analysis.between_runs",
-    "analysis.gate": "gate.judge",
-    "analysis.health": "gate.health",
-    "analysis.likeness": "analysis.comparability",
+    "analysis.gate": "released gate.judge",
+    "analysis.health": "released",
+    "analysis.likeness": "released",
     "analysis.metrics": "schema.metrics",
     "analysis.regression": "gate.regression",
     "analysis.sides": "gate.pairing",
@@ -28,12 +28,13 @@ _MOVED = {
     "engines.verify": "schema.evidence",
     "engines.vllm.engine": "engines.vllm.install",
     "errors": "base.errors",
-    "gating": "gate.folders",
+    "gating": "released gate.folders",
     "hub": "models.hub",
     "redact": "base.redact",
-    "report.sections.limits": "analysis.limits",
+    "report.sections.answer": "released",
+    "report.sections.limits": "released",
     "report.verdict": "report.gate",
-    "sources": "analysis.sources",
+    "sources": "released analysis.sources",
     "store.files": "base.files",
     "store.records": "schema.launch",
     "suite.model": "schema.suite",
@@ -66,6 +67,18 @@ _RENAMED = {
     "Material": "SweepInputs",
     "Site": "PreparedMachine",
 }
+
+
+class ReadsAsText:
+    """For a note, which that release gave as its sentence."""
+
+    __slots__ = ()
+
+    def __str__(self) -> str:
+        return str(import_module("attnsweep.report.notes").sentence(self))
+
+    def __contains__(self, words: str) -> bool:
+        return words in str(self)
 
 
 class _Loader(SourceFileLoader):

@@ -16,10 +16,6 @@ def run(
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a key of the runner.")
     ] = None,
     only: Annotated[list[str] | None, Option(metavar="AXIS=VALUE", help="Launch only these cells.")] = None,
-    label: Annotated[
-        list[str] | None,
-        Option(metavar="KEY=VALUE", help="Store this with the run, such as a commit or a date."),
-    ] = None,
     budget: Annotated[
         str | None, Option(metavar="TIME", help="Stop cleanly within this time, such as 9m.")
     ] = None,
@@ -34,6 +30,10 @@ def run(
     ] = None,
     ray_accelerator: Annotated[
         str | None, Option(metavar="TYPE", help="In a mixed cluster, use only such cards, as H100.")
+    ] = None,
+    label: Annotated[
+        list[str] | None,
+        Option(metavar="KEY=VALUE", help="Store this with the run, such as a commit or a date."),
     ] = None,
 ) -> None:
     """Run a sweep and write its report."""

@@ -45,9 +45,9 @@ class Usage(msgspec.Struct, gc=False):
 
 
 class Timings(msgspec.Struct, gc=False):
-    cache_n: int = 0
     draft_n: int = 0
     draft_n_accepted: int = 0
+    cache_n: int = 0
 
 
 class _ResponseUsage(msgspec.Struct, gc=False):

@@ -20,7 +20,7 @@ from attnsweep.report.page import to_html
 from attnsweep.report.plots import bars, canvas, ratios, trends
 from attnsweep.report.plots.conversations import ttft_by_context
 from attnsweep.report.sections import effects, environment, evidence
-from attnsweep.report.sections.answer import opening
+from attnsweep.report.sections.answer import every_answer
 from attnsweep.report.sections.charts import charts, tails
 from attnsweep.report.sections.conversations import conversations
 from attnsweep.report.sections.first_screen import facts, first_screen
@@ -85,7 +85,7 @@ def _body(analysis: Analysis) -> list[Section]:
     kernel_sections = kernels(results.kernels, analysis.kernel_gaps)
     if not results.rows:
         return kernel_sections
-    answers = opening(analysis)
+    answers = every_answer(analysis)
     limits = [replace(each, level=2) for each in answers if each.title == "Limits"]
     sections = [
         Section("How much, how sure?", charts(results)),

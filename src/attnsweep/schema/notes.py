@@ -2,12 +2,13 @@
 
 from msgspec import Struct
 
+from attnsweep.base.moved import ReadsAsText
 from attnsweep.schema.evidence import Severity
 
 Figure = int | float | str | list[str]
 
 
-class Note(Struct, frozen=True, omit_defaults=True):
+class Note(ReadsAsText, Struct, frozen=True, omit_defaults=True):
     code: str
     subject: str = ""
     figures: dict[str, Figure] = {}

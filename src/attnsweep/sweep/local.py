@@ -48,8 +48,7 @@ class Local:
 
         def begin(turn: Turn) -> None:
             made, turns = len(ledger.launches) - saved_before, ledger.turns(machine_id)
-            self._display.expect(made, made + len(turns), self._left_s(ledger, turns))
-            self._display.begin(turn.cell.name)
+            self._display.begin(made, made + len(turns), turn.cell.name, self._left_s(ledger, turns))
 
         while turns := _affordable(ledger, ledger.turns(machine_id)):
             with contextlib.closing(

@@ -34,7 +34,7 @@ class Display:
         self._redactor = redactor or Redactor()
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
         self._bar: Progress | None = None
-        self._launch = self._place = ""
+        self._launch = ""
         self._left = _TimeLeft(Column(no_wrap=True))
 
     @contextlib.contextmanager
@@ -63,13 +63,13 @@ class Display:
         self._console.print(self._redactor.secrets(message))
 
     def expect(self, done: int, total: int, left_s: float | None) -> None:
-        self._place = f"[{done + 1}/{total}]"
         self._left.ends_at = None if left_s is None else time.monotonic() + left_s
         if self._bar:
             self._bar.update(self._task, completed=done, total=total)
 
-    def begin(self, cell: str) -> None:
-        self._launch = f"{self._place} {cell}"
+    def begin(self, done: int, total: int, cell: str, left_s: float | None) -> None:
+        self.expect(done, total, left_s)
+        self._launch = f"[{done + 1}/{total}] {cell}"
 
     def phase(self, phase: str) -> None:
         if self._bar:

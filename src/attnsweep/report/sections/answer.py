@@ -15,7 +15,7 @@ from attnsweep.schema.suite import AUTO, cell_name
 _MOST_NAMED = 3
 
 
-def opening(analysis: Analysis) -> list[Section]:
+def every_answer(analysis: Analysis) -> list[Section]:
     results = analysis.results
     blocks: list[Block] = [*filter(None, [results.description]), caption(results)]
     if results.labels and not results.imported:
