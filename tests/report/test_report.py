@@ -1,4 +1,5 @@
 import random
+import re
 import shutil
 from dataclasses import replace
 from xml.etree import ElementTree
@@ -24,7 +25,9 @@ def test_a_published_report_is_rebuilt_from_its_data(folder, tmp_path):
     printed = attnsweep("report", folder, "--out", tmp_path)
     for name in ("summary.csv", "comparisons.csv", "report.md"):
         assert (tmp_path / name).read_text() == (folder / name).read_text()
-    assert {path.name for path in tmp_path.glob("plots/*")} == {path.name for path in folder.glob("plots/*")}
+    linked = set(re.findall(r"\]\(plots/([^)]+)\)", (folder / "report.md").read_text()))
+    assert linked == {path.name for path in folder.glob("plots/*.png")}
+    assert all((tmp_path / "plots" / name).with_suffix(".svg").is_file() for name in linked)
     assert (tmp_path / "index.html").stat().st_size <= 3_000_000
     assert len(printed.splitlines()) <= 25
     assert max(map(len, printed.splitlines()[:-1])) <= 100  # the last is the page's path

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 
 from attnsweep.analysis.compare import Comparison
 from attnsweep.analysis.intervals import geometric_mean
 from attnsweep.analysis.phases import Phases, phases
-from attnsweep.analysis.results import Row
+from attnsweep.analysis.results import Observation, Results, Row
 from attnsweep.analysis.step_gaps import StepGap, kernel_changes
 from attnsweep.analysis.token_time import TokenTime, token_time
 from attnsweep.schema.metrics import CAPACITY
@@ -67,6 +67,13 @@ def explained_pairs(pairs: Sequence[Comparison]) -> list[tuple[Comparison, Token
     return [(pair, gap) for pair in timed if (gap := gap_between(*pair.rows[0]))]
 
 
+def as_explained(results: Results) -> Results:
+    """With only the launches and machines that the gaps are from."""
+    rows = [replace(row, observations=_beside_its_profile(row)) for row in results.rows]
+    used = {each.machine for row in rows for each in row.observations}
+    return replace(results, rows=rows, machines=[each for each in results.machines if each.id in used])
+
+
 def gap_between(base: Row, other: Row, *, paired: bool = True) -> TokenGap | None:
     """None unless both have a profile. `paired` rows ran in the same blocks."""
     mixes = [_mixes(row) for row in (base, other)]
@@ -100,9 +107,12 @@ def gap_between(base: Row, other: Row, *, paired: bool = True) -> TokenGap | Non
 
 
 def _mixes(row: Row) -> dict[int, StepMix]:
-    """On the machine of its profile, which says nothing of how long a step waits on another host."""
-    there = (each for each in row.unspoiled if row.profiled_on in (None, each.machine))
-    return {each.block: each.step_mix for each in there if each.step_mix}
+    return {each.block: each.step_mix for each in _beside_its_profile(row) if each.step_mix}
+
+
+def _beside_its_profile(row: Row) -> list[Observation]:
+    """A profile says nothing of how long a step waits on another host."""
+    return [each for each in row.unspoiled if row.profiled_on in (None, each.machine)]
 
 
 def _by_step(

@@ -9,6 +9,7 @@ from attnsweep.schema.notes import Note, note
 from attnsweep.schema.suite import fixed_length
 
 _NAMED_SOFTWARE = ("vllm", "flashinfer-python")
+_TORCH_OF_VLLM = {"0.26": "2.11", "0.35": "2.14"}  # that its wheel is built for
 
 
 def limits(results: Results) -> list[Note]:
@@ -35,6 +36,7 @@ def limits(results: Results) -> list[Note]:
         *where("endpoints", lambda _: results.engine == "endpoint"),
         *where("not_the_gpu_comparison", lambda _: results.engine == "llamacpp"),
         *([note("software", names=sorted(map(" ".join, versions), reverse=True))] if versions else []),
+        *_other_torch(results),
         *where("waits_on_the_host", _waits_on_the_host),
         *where("unsteady_points", lambda row: "unsteady" in row.flags),
         *where("sent_in_waves", lambda row: _starts_idle(row) and _in_waves(row)),
@@ -42,6 +44,15 @@ def limits(results: Results) -> list[Note]:
         *_of_the_sample(results),
         *results.notes,
     ]
+
+
+def _other_torch(results: Results) -> Iterator[Note]:
+    for vllm, torch in dict.fromkeys(
+        tuple(".".join(cell.versions.get(name, "").split(".")[:2]) for name in ("vllm", "torch"))
+        for cell in results.cells
+    ):
+        if torch and (wanted := _TORCH_OF_VLLM.get(vllm, torch)) != torch:
+            yield note("other_torch", vllm=vllm, torch=torch, wanted=wanted)
 
 
 def _of_the_sample(results: Results) -> Iterator[Note]:

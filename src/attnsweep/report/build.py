@@ -3,19 +3,17 @@
 import re
 from dataclasses import replace
 from pathlib import Path
-from urllib.parse import quote
 
 from attnsweep.analysis.analyse import Analysis, analyse
-from attnsweep.analysis.between_runs import between_runs, run_differences
 from attnsweep.analysis.comparability import were_interleaved
-from attnsweep.analysis.metrics import metric_title
+from attnsweep.analysis.gaps import as_explained
 from attnsweep.analysis.results import Results
 from attnsweep.base.errors import UserError
 from attnsweep.base.files import write_file
 from attnsweep.report.brief import brief
 from attnsweep.report.csvfiles import comparison_records, profile_records, summary_records
-from attnsweep.report.document import Block, Link, Section, Table, plots_in, to_markdown
-from attnsweep.report.notes import sentence
+from attnsweep.report.document import Block, Section, plots_in, to_markdown
+from attnsweep.report.index import against, index
 from attnsweep.report.page import to_html
 from attnsweep.report.plots import bars, canvas, ratios, trends
 from attnsweep.report.plots.conversations import ttft_by_context
@@ -23,13 +21,11 @@ from attnsweep.report.sections import effects, environment, evidence
 from attnsweep.report.sections.answer import every_answer
 from attnsweep.report.sections.charts import charts, tails
 from attnsweep.report.sections.conversations import conversations
-from attnsweep.report.sections.first_screen import facts, first_screen
+from attnsweep.report.sections.first_screen import first_screen
 from attnsweep.report.sections.gaps import gaps
 from attnsweep.report.sections.kernels import kernels
 from attnsweep.report.sections.speed import notes, speed
-from attnsweep.report.wording import caption, judged
-from attnsweep.schema.notes import note
-from attnsweep.store.changes import listed
+from attnsweep.report.wording import caption
 from attnsweep.store.csvtext import to_csv
 
 _PAIRED = "Ratios pair launches within blocks. Each has its own 95% interval, so one in twenty may miss."
@@ -38,6 +34,10 @@ _APART = "Some cells were measured apart: see the footnotes. Each 95% interval m
 
 def write_report(results: Results, out: Path) -> list[Section]:
     """Returns the part of it that suits a terminal."""
+    return [brief(_write(results, out))]
+
+
+def _write(results: Results, out: Path) -> Analysis:
     if not results.rows and not results.kernels:
         raise UserError(f"{results.source}: no launch has been saved, so there is nothing to report.")
     analysis = analyse(results)
@@ -52,30 +52,25 @@ def write_report(results: Results, out: Path) -> list[Section]:
         write_file(out / f"{plot.path}.png", plot.png)
         write_file(out / f"{plot.path}.svg", plot.svg)
     _write_pages(document, out)
-    return [brief(analysis)]
+    return analysis
 
 
 def write_reports(every: list[Results], out: Path) -> list[Section]:
     """A folder for each run, and an index that compares each with the first."""
     shown: list[Section] = []
-    index = [Section("attnsweep reports", level=1)]
-    records, taken = [], set()
+    analyses: dict[str, Analysis] = {}
+    records = []
     for at, results in enumerate(every, 1):
         name = Path(results.source).resolve().name
         if Path(results.source).resolve().parent != out.resolve():
             name = re.sub(r"[^\w.-]+", "-", name)
-        name = f"{name}-{at}" if name in taken else name
-        taken.add(name)
-        shown += write_report(results, out / name)
-        blocks: list[Block] = [*filter(None, [results.description]), facts(results)]
-        index.append(Section(name, [*blocks, Link("Open the report", f"./{quote(name)}/index.html")]))
-        against = _against(every[0], results) if at > 1 else []
-        index += against
-        shown += against
+        name = f"{name}-{at}" if name in analyses else name
+        analyses[name] = _write(results, out / name)
+        shown += [brief(analyses[name]), *(against(every[0], results) if at > 1 else [])]
         records += [{"run": name} | record for record in summary_records(results)]
     write_file(out / "summary.csv", to_csv(records))
     write_file(out / ".nojekyll", "")  # GitHub Pages then serves the files as they are
-    _write_pages(index, out)
+    _write_pages(index(analyses), out)
     return shown
 
 
@@ -131,7 +126,8 @@ def _causes(analysis: Analysis) -> list[Section]:
     if (results := analysis.results).imported:
         return []
     counters = [*bars.resource_plots(results), *evidence.windows(results.rows)]
-    return [*gaps(analysis.token_gaps, caption(results)), *_filled("Capacity, energy and counters", counters)]
+    explained = gaps(analysis.token_gaps, caption(as_explained(results)))
+    return [*explained, *_filled("Capacity, energy and counters", counters)]
 
 
 def _question(title: str, sections: list[Section]) -> list[Section]:
@@ -144,29 +140,6 @@ def _folded(sections: list[Section]) -> list[Section]:
 
 def _filled(title: str, blocks: list[Block]) -> list[Section]:
     return [Section(title, blocks)] if blocks else []
-
-
-def _against(first: Results, later: Results) -> list[Section]:
-    title, differing = f"Against {Path(first.source).resolve().name}", run_differences(first, later)
-    said: list[Block] = [
-        sentence(note(code, differences=names))
-        for code, unlike in (("runs_unlike", True), ("sides_differ", False))
-        if (names := listed(each for each in differing if each.unlike == unlike))
-    ]
-    if not (found := list(between_runs(first, later))):
-        return [Section(title, said[:1], level=3)] if said else []
-    metrics = list(dict.fromkeys(metric for each in found for metric in each.ratios))
-    body = [
-        [each.row.cell.name, each.row.point, *(judged(each.ratios.get(m), m) for m in metrics)]
-        for each in found
-    ]
-    warning = (
-        f"This run over {caption(first).partition('. ')[0]}. Separate runs share no blocks, so a ratio "
-        "includes whatever differs between their machines, and its interval does not. `attnsweep gate` "
-        "allows for that."
-    )
-    table = Table(["cell", "point", *map(metric_title, metrics)], body, 2)
-    return [Section(title, [warning, *said, table], level=3)]
 
 
 def _write_pages(document: list[Section], out: Path) -> None:

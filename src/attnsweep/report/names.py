@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from attnsweep.analysis.compare import Comparison
-from attnsweep.analysis.results import CellResult, Row
+from attnsweep.analysis.results import CellResult, Results, Row
 from attnsweep.schema.suite import AUTO, cell_name
 
 _SAID = {
@@ -23,14 +23,29 @@ _SAID = {
 def plain(cell: CellResult, unlike: CellResult | None = None) -> str:
     """With `unlike`, only the settings in which the two differ."""
     axes = [axis for axis, label in cell.labels.items() if not unlike or unlike.labels.get(axis) != label]
-    return ", ".join(_setting(cell, axis) for axis in axes) or cell.name
+    return settings(cell, axes) or cell.name
 
 
-def change(pair: Comparison, varied: Collection[str]) -> tuple[str, str]:
-    """What the pair changes, and its settings on the other `varied` axes."""
+def settings(cell: CellResult, axes: Collection[str]) -> str:
+    return ", ".join(_setting(cell, axis) for axis in cell.labels if axis in axes)
+
+
+def varied(results: Results) -> list[str]:
+    return [axis for axis, labels in results.axes.items() if len(labels) > 1]
+
+
+def label_name(axis: str, label: str) -> str:
+    if label == AUTO:
+        return f"auto {axis.replace('_', ' ')}"
+    if axis == "kv_cache":
+        return f"{label.replace('fp8', 'FP8')} cache"
+    return _SAID.get(axis, {}).get(label) or cell_name({axis: label})
+
+
+def change(pair: Comparison, axes: Collection[str]) -> tuple[str, str]:
+    """What the pair changes, and its settings on the rest of `axes`."""
     (base, other), axis = (row.cell for row in pair.rows[0]), pair.contrast.axis
-    rest = [_setting(base, each) for each in base.labels if each in varied and each != axis]
-    return f"{_setting(other, axis)} over {_setting(base, axis)}", ", ".join(rest)
+    return f"{_setting(other, axis)} over {_setting(base, axis)}", settings(base, {*axes} - {axis})
 
 
 def load_name(row: Row) -> str:
@@ -44,9 +59,5 @@ def load_name(row: Row) -> str:
 
 def _setting(cell: CellResult, axis: str) -> str:
     label = cell.labels[axis]
-    if label == AUTO:
-        ran = f" (ran {cell.effective[axis]})" if axis in cell.effective else ""
-        return f"auto {axis.replace('_', ' ')}{ran}"
-    if axis == "kv_cache":
-        return f"{label.replace('fp8', 'FP8')} cache"
-    return _SAID.get(axis, {}).get(label) or cell_name({axis: label})
+    ran = f" (ran {cell.effective[axis]})" if label == AUTO and axis in cell.effective else ""
+    return label_name(axis, label) + ran

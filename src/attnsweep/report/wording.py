@@ -6,6 +6,7 @@ from attnsweep.analysis.compare import verdict_of
 from attnsweep.analysis.intervals import Estimate
 from attnsweep.analysis.metrics import metric_title, metric_unit
 from attnsweep.analysis.results import Results, Row
+from attnsweep.report.names import label_name
 from attnsweep.schema.suite import cell_name, fixed_length
 from attnsweep.schema.workload import Lengths
 
@@ -98,6 +99,8 @@ def caption(results: Results) -> str:
         parts.append(
             f"{repeats} a cell{spread}, {'with 95% intervals' if counts[-1] > 1 else 'so no intervals'}"
         )
+    if fixed_axes := [label_name(axis, each[0]) for axis, each in results.axes.items() if len(each) == 1]:
+        parts.append(f"In every cell: {', '.join(fixed_axes)}")
     if any(cell.dummy_weights for cell in results.cells):
         parts.append("Dummy weights")
     if any(row.repeats_one_token for row in results.rows):

@@ -35,6 +35,7 @@ _AXIS_FLAGS = {"flash_attn": ("--flash-attn",), "attention": ("--flash-attn",), 
 _OWN_FLAGS = {"--host": "attnsweep", "--port": "attnsweep", "--model": "`model:`", "--ctx-size": "`context:`"}
 _TAKE_ON_OR_OFF = ("--flash-attn", "--fit")
 _MOST_FORCED_TOKENS = 16
+_FOR_MEASURING = ("--no-cache-prompt", "--cache-ram", "--log-verbosity")
 
 
 class LlamaCpp(Engine):
@@ -79,6 +80,14 @@ class LlamaCpp(Engine):
         return Command(
             [setup.executable or "llama-server", *flag_words(place | self._flags(setup, needs))], setup.env
         )
+
+    def plain_command(self, setup: Setup, launched: Command) -> str:
+        words, own = launched.argv[:1], {"--host", "--port", *_FOR_MEASURING} - setup.args.keys()
+        kept = True
+        for word in launched.argv[1:]:
+            kept = word not in own if word.startswith("--") else kept
+            words += [word] * kept
+        return Command(words, setup.env).shell_line()
 
     def plainest(self, setup: Setup) -> Setup:
         plain = {"kv_cache": "f16"} if setup.options.get("kv_cache", "f16") not in ("f16", "bf16") else {}

@@ -14,8 +14,9 @@ from attnsweep.analysis.intervals import Estimate
 from attnsweep.analysis.metrics import higher_is_better
 from attnsweep.analysis.results import Results, Row
 from attnsweep.report.document import Plot
+from attnsweep.report.names import label_name, varied
 from attnsweep.report.plots.canvas import colour, coloured_axis, finish, log_scale, panels, swatches
-from attnsweep.report.wording import caption, context, describe_point, figure, heading
+from attnsweep.report.wording import caption, describe_point, figure, heading
 from attnsweep.schema.metrics import CAPACITY, HEADLINE
 
 _MOST_CELLS, _MOST_PANELS = 96, 12
@@ -149,11 +150,13 @@ def _bars(
 def _grid(
     results: Results, points: list[str], label: str, draw: Callable[[_Slot, Row], None], titled: bool
 ) -> tuple[Figure, list[Axes]]:
-    axis, labels = coloured_axis(results)
+    (axis, labels), differing = coloured_axis(results), varied(results)
 
     def group(row: Row) -> str:
-        others = {name: value for name, value in row.cell.labels.items() if name != axis}
-        return textwrap.fill(context(others), 48) if others else ""
+        others = {
+            name: label for name, label in row.cell.labels.items() if name != axis and name in differing
+        }
+        return textwrap.fill(", ".join(label_name(*each) for each in others.items()), 48)
 
     groups = list(dict.fromkeys(map(group, results.rows)))
     size = (3.3, 1.0 + len(groups) * (0.2 * len(labels) + 0.1))

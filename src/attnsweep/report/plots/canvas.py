@@ -18,6 +18,7 @@ from PIL import Image
 from attnsweep.analysis.intervals import Estimate
 from attnsweep.analysis.results import Results
 from attnsweep.report.document import Plot
+from attnsweep.report.names import label_name
 
 # Okabe and Ito's colours, which stay apart under colour blindness.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#999999")
@@ -65,12 +66,7 @@ def coloured_axis(results: Results) -> tuple[str, list[str]]:
 
 
 def swatches(axis: str, labels: Sequence[str]) -> list[Artist]:
-    named = axis in ("attention", "kernel")
-    return [
-        Patch(color=colour(label, labels), label=label if named else f"{axis}={label}")
-        for label in labels
-        if axis
-    ]
+    return [Patch(color=colour(label, labels), label=label_name(axis, label)) for label in labels if axis]
 
 
 def panels(

@@ -1,12 +1,15 @@
 """How a conversation's wait for its first token grows with its history."""
 
+from itertools import starmap
+
 import numpy as np
 from matplotlib.lines import Line2D
 
 from attnsweep.analysis.results import Results
 from attnsweep.report.document import Plot
+from attnsweep.report.names import label_name
 from attnsweep.report.plots.canvas import MARKERS, colour, coloured_axis, finish, log_scale, panels, swatches
-from attnsweep.report.wording import caption, context
+from attnsweep.report.wording import caption
 
 _MOST_PANELS = 8
 
@@ -34,7 +37,14 @@ def ttft_by_context(results: Results) -> list[Plot]:
         else:
             panel.set_ylim(bottom=0)
     keys = [
-        Line2D([], [], color="#555555", marker=marker, linestyle="", label=context(rest))
+        Line2D(
+            [],
+            [],
+            color="#555555",
+            marker=marker,
+            linestyle="",
+            label=", ".join(starmap(label_name, rest.items())),
+        )
         for rest, marker in zip(groups, MARKERS, strict=False)
         if rest
     ]

@@ -1,6 +1,6 @@
 """Each gap in time per token as a stack of its parts, beside what was measured."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from matplotlib.artist import Artist
@@ -12,9 +12,9 @@ from matplotlib.ticker import MaxNLocator
 from attnsweep.analysis.compare import Comparison, Contrast
 from attnsweep.analysis.gaps import TokenGap
 from attnsweep.report.document import Plot
+from attnsweep.report.names import change, load_name
 from attnsweep.report.plots.canvas import finish, panels
 from attnsweep.report.step_wording import cause_name
-from attnsweep.report.wording import context
 from attnsweep.schema.profile import CATEGORIES
 
 _MIX, _ACCEPTED, _UNEXPLAINED = "mix of steps", "tokens accepted", "unexplained"
@@ -33,20 +33,25 @@ def gap_plot(explained: Sequence[tuple[Comparison, TokenGap]], caption: str) -> 
     groups: defaultdict[Contrast, list[tuple[Comparison, TokenGap]]] = defaultdict(list)
     for pair, gap in explained:
         groups[pair.contrast].append((pair, gap))
-    shown = list(groups.items())[:_MOST_PANELS]
-    tallest = max(len(group) for _, group in shown)
-    longest = max(len(context(pair.context)) for pair, _ in explained)
+    shown = list(groups.values())[:_MOST_PANELS]
+    tallest = max(len(group) for group in shown)
+    labels = {
+        item for _, gap in explained for row in (gap.base, gap.other) for item in row.cell.labels.items()
+    }
+    axes = [axis for axis, count in Counter(axis for axis, _ in labels).items() if count > 1]
+    longest = max(len(change(pair, axes)[1]) for pair, _ in explained)
     canvas, every = panels(len(shown), (2.8 + 0.07 * longest, 1.0 + 0.4 * tallest))
     drawn: set[str] = set()
-    for panel, (contrast, group) in zip(every, shown, strict=True):
+    for panel, group in zip(every, shown, strict=True):
         panel.use_sticky_edges = False
         for at, (_, gap) in enumerate(group):
             drawn |= _stack(panel, at, gap)
-        panel.set_yticks(range(len(group)), [context(p.context) if p.context else "" for p, _ in group])
+        panel.set_yticks(range(len(group)), [change(pair, axes)[1] for pair, _ in group])
         panel.set_ylim(len(group) - 0.4, -0.6)
         panel.xaxis.set_major_locator(MaxNLocator(5))
         panel.axvline(0, color="black", linewidth=0.8)
-        panel.set_title(f"{contrast.axis}: {contrast.value} – {contrast.base}\n{contrast.point}", fontsize=9)
+        what, row = change(group[0][0], axes)[0], group[0][1].base
+        panel.set_title(f"{what}\n{row.workload}, {load_name(row)}", fontsize=9)
         panel.set_xlabel("ms a token (left is faster)")
     legend: list[Artist] = [
         Patch(color=colour, label=name) for name, colour in _COLOURS.items() if name in drawn

@@ -11,7 +11,7 @@ from attnsweep.analysis.intervals import Estimate
 from attnsweep.analysis.metrics import metric_title
 from attnsweep.analysis.results import Results
 from attnsweep.report.document import Choice, Plot
-from attnsweep.report.names import change, load_name
+from attnsweep.report.names import change, load_name, varied
 from attnsweep.report.plots.canvas import COLOURS, finish, log_scale, panels
 from attnsweep.report.wording import caption
 
@@ -36,8 +36,7 @@ def lead_plot(choices: list[Choice], said: str) -> Plot | None:
 def effects(results: Results, compared: Comparisons) -> list[Plot]:
     """Every pair on its own line, since an average would hide axes that interact."""
     points = list(dict.fromkeys(pair.contrast.point for pair in compared.pairs))[:_MOST_PANELS]
-    varied = [axis for axis, labels in results.axes.items() if len(labels) > 1]
-    lines = {_line(pair): change(pair, varied) for pair in compared.pairs}
+    lines = {_line(pair): change(pair, varied(results)) for pair in compared.pairs}
     if len(compared.pairs) < 2 or len(lines) > _MOST_PAIRS:  # the first screen shows a single pair
         return []
     changes = [what for what, _ in lines.values()]

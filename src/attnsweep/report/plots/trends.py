@@ -7,10 +7,11 @@ from attnsweep.analysis.frontier import curves
 from attnsweep.analysis.headlines import inverse
 from attnsweep.analysis.results import Results
 from attnsweep.report.document import Plot
+from attnsweep.report.names import label_name
 from attnsweep.report.plots.canvas import colour, coloured_axis, finish, panels, reach, swatches
 from attnsweep.report.plots.curves import curve_plots
 from attnsweep.report.plots.ratios import effects as effects
-from attnsweep.report.wording import caption, context
+from attnsweep.report.wording import caption
 from attnsweep.schema.suite import fixed_length
 
 _THROUGHPUT = "output_throughput"
@@ -61,7 +62,7 @@ def _place(pair: Comparison) -> tuple[int, int, str]:
 
 
 def _others(labels: dict[str, str], axis: str) -> str:
-    return context(rest) if (rest := {name: label for name, label in labels.items() if name != axis}) else ""
+    return ", ".join(label_name(name, label) for name, label in labels.items() if name != axis)
 
 
 def _label(panel: Axes, text: str, place: tuple[float, float], offset: tuple[int, int]) -> None:

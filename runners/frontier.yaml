@@ -1,0 +1,17 @@
+name: frontier
+description: Throughput against each user's speed, under both backends with an FP8 cache.
+engine: vllm
+model: shape:llama-3.1-8b    # dummy weights, no download; 256 requests need a card of 48 GB
+matrix:
+  attention: [flash_attn, flashinfer]
+  kv_cache: fp8
+workloads:
+  chat:
+    dataset: text
+    input_len: 1024
+    output_len: 256
+    concurrency: [1, 4, 16, 32, 64, 128, 256]
+    requests: [8, 8, 32, 64, 64, 128, 256]
+    steady: on
+launches: 3
+profile: on

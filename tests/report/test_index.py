@@ -1,0 +1,47 @@
+"""Several runs on one page."""
+
+from dataclasses import replace
+
+import pytest
+from chosen import row, table
+from simulated import traffic
+
+from attnsweep.analysis.analyse import analyse
+from attnsweep.report.document import to_markdown
+from attnsweep.report.index import index
+
+
+def run(version, graphs, *, torch="2.14.0", steady=False, **fields):
+    def cell(backend, mode):
+        shown = {"engine_version": version, "cuda_graphs": mode, "kv_cache": "fp8"}
+        return row(
+            {"attention": backend, "kv_cache": "fp8"},
+            cell={"effective": shown, "versions": {"vllm": version, "torch": torch}},
+            settings=traffic(concurrency=1, steady=steady),
+        )
+
+    return table(cell("flash_attn", "full"), cell("flashinfer", graphs), source=version, **fields)
+
+
+def page(*runs):
+    return to_markdown(index({each.source: analyse(each) for each in runs}))
+
+
+def test_it_says_what_ran_differently_in_a_later_release_and_takes_no_ratio_of_unlike_runs():
+    text = page(run("0.35.0", "full", steady=True), run("0.9.0", "piecewise"))
+    changed = text.partition("## What changed from 0.9.0 to 0.35.0")[2]
+    assert "| CUDA graphs | piecewise | full | FlashInfer, FP8 cache |" in changed
+    assert "since these differ too: steady." in changed
+    assert "×" not in changed
+    assert text.count("| FlashInfer over FlashAttention | 1.000×") == 2
+
+
+@pytest.mark.parametrize("other", [{"device": "another GPU"}, {"model": "another"}])
+def test_a_change_is_not_put_down_to_the_release_where_the_ground_changed_too(other):
+    assert "What changed" not in page(run("0.26.0", "piecewise"), replace(run("0.35.0", "full"), **other))
+
+
+@pytest.mark.parametrize(("version", "said"), [("0.35.0", True), ("0.26.0", False), ("0.99.0", False)])
+def test_a_torch_that_the_engine_was_not_built_for_is_named(version, said):
+    text = page(run(version, "full", torch="2.11.0+cu130"))
+    assert ("ran on torch 2.11, though its wheel is built for 2.14" in text) == said
