@@ -23,3 +23,4 @@ workloads:
     requests: 1              # one conversation's worth: 24 timed turns
     steady: on
 launches: 3
+profile: on

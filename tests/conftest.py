@@ -33,11 +33,13 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.fixture(autouse=True)
-def plain_environment(monkeypatch, request):
+def plain_environment(monkeypatch, request, tmp_path_factory):
     if not {"llamacpp", "gpu"} & {mark.name for mark in request.node.iter_markers()}:
         # Only those download. Reading the system's certificates is a third of the time that a server
         # or a client process takes to start.
         monkeypatch.setenv("SSL_CERT_FILE", os.devnull)
+        # A stand-in's starts must not set this machine's estimates.
+        monkeypatch.setenv("VLLM_CACHE_ROOT", str(tmp_path_factory.getbasetemp() / "vllm-cache"))
     for name in ("OPENAI_API_KEY", "VLLM_API_KEY", "LLAMA_API_KEY"):
         monkeypatch.delenv(name, raising=False)
 
