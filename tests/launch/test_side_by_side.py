@@ -70,6 +70,15 @@ def test_each_server_is_measured_while_its_neighbours_are_paused(runner, tmp_pat
     assert list(map(str, row_differences(alone.rows[0], results.rows[0]))) == ["side_by_side: off -> on"]
 
 
+def test_one_cells_later_launches_start_together(runner, tmp_path):
+    swept(runner(launches=3, matrix=BACKENDS | {"attention": "flash_attn"}), tmp_path / "out")
+    assert sorted((each.block, each.neighbours) for each in launches(tmp_path / "out")) == [
+        (0, 0),
+        (1, 1),
+        (2, 1),
+    ]
+
+
 @pytest.mark.parametrize(("fault", "why"), [("crash", "it did not start"), ("die", "it failed")])
 def test_a_cell_that_fails_beside_others_is_launched_alone(runner, tmp_path, capsys, fault, why):
     results = swept(runner(launches=2, env={"FAKE_FAULT_BESIDE_OTHERS": fault}), tmp_path / "out")

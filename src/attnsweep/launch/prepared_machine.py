@@ -64,22 +64,22 @@ class PreparedMachine:
         if made[0].windows:
             start_s, first = made[0].phases_s["start"], name not in self._launched
             self._launcher.engine.remember_start(turn.cell.setup, made[0].forked, start_s, first=first)
-        self._launched.add(name)
-        return self._with_compiling(made)
+        return self._booked(made)
 
     def next_launches(
         self, turns: Sequence[Turn], unprobed: Collection[str], begin: Callable[[Turn], None]
     ) -> Generator[tuple[Turn, Made], None, None]:
         """The first of `turns`, or several that start side by side, less any of those that must go alone."""
-        if group := self._side_by_side.group(turns):
+        if group := self._side_by_side.group(turns, self._launched):
             with contextlib.closing(self._side_by_side.launches(group, unprobed, begin)) as launches:
-                yield from ((turn, self._with_compiling(made)) for turn, made in launches)
+                yield from ((turn, self._booked(made)) for turn, made in launches)
         else:
             begin(turns[0])
             yield turns[0], self.launch(turns[0], turns[0].cell.name in unprobed)
 
-    def _with_compiling(self, made: Made) -> Made:
+    def _booked(self, made: Made) -> Made:
         launch, log, requests = made
+        self._launched.add(launch.cell)
         if spent_s := round(self._compile_s, 1):  # booked to the launch that follows it
             launch, self._compile_s = replace(launch, phases_s={"compile": spent_s} | launch.phases_s), 0.0
         return launch, log, requests

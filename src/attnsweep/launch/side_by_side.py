@@ -58,10 +58,9 @@ class SideBySide:
             for cell in cells
             if (share := card_share(launcher.engine, launcher.material, cell, launcher.setups[cell.name]))
         }
-        self._compiled: set[str] = set()
         self._left_out: set[str] = set()
 
-    def group(self, turns: Sequence[Turn]) -> list[Turn]:
+    def group(self, turns: Sequence[Turn], launched: Collection[str]) -> list[Turn]:
         """The first of `turns`, as many as can start together. None do, unless two can."""
         free_bytes = self._launcher.cards.free_bytes() if self._shares else 0
         group: list[Turn] = []
@@ -70,7 +69,7 @@ class SideBySide:
             if name not in self._shares or name in self._left_out:
                 break
             # Two servers of one new cell would write the same files in the compile cache.
-            twin = name not in self._compiled and any(each.cell.name == name for each in group)
+            twin = name not in launched and any(each.cell.name == name for each in group)
             free_bytes -= self._shares[name].memory_bytes
             if twin or free_bytes < 0:
                 break
@@ -95,7 +94,6 @@ class SideBySide:
                     self._leave_out(started.turn, fault)
                     continue
                 left.remove(started.turn)
-                self._compiled.add(launch.cell)
                 yield started.turn, (self._as_recorded(launch), log, requests)
 
     def _start(
