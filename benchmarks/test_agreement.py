@@ -31,7 +31,8 @@ from attnsweep.machine.gpu import Cards
 from attnsweep.models.shapes import model_location
 from attnsweep.schema.metrics import HEADLINE
 from attnsweep.servers.health import wait_until_ready
-from attnsweep.servers.server import Servers, free_port
+from attnsweep.servers.ports import free_port
+from attnsweep.servers.server import Servers
 from attnsweep.store.csvtext import to_csv
 from attnsweep.suite.runner import load_runner, select_cells
 from attnsweep.workloads.requests import Sample

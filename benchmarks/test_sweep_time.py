@@ -22,7 +22,7 @@ from attnsweep.engines.known import ENGINES
 from attnsweep.launch.inputs import prepare
 from attnsweep.machine.gpu import Cards
 from attnsweep.models.shapes import model_location
-from attnsweep.servers.server import free_port
+from attnsweep.servers.ports import free_port
 from attnsweep.store.folder import open_run
 from attnsweep.suite.runner import load_runner
 

@@ -12,7 +12,7 @@ import yaml
 from forked_command import run_forked
 
 from attnsweep.client.target import CallError, Target
-from attnsweep.servers.server import free_port
+from attnsweep.servers.ports import reserved_port
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT / "tests" / "data"
@@ -89,8 +89,10 @@ def answers(url):
 
 @contextlib.contextmanager
 def serving(*flags, command=SERVER):
-    port = free_port()
-    with subprocess.Popen([*command, "--port", str(port), *map(str, flags)]) as process:
+    with (
+        reserved_port() as port,
+        subprocess.Popen([*command, "--port", str(port), *map(str, flags)]) as process,
+    ):
         try:
             wait_for(lambda: answers(f"http://127.0.0.1:{port}"))
             yield f"http://127.0.0.1:{port}"

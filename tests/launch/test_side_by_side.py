@@ -79,7 +79,13 @@ def test_one_cells_later_launches_start_together(runner, tmp_path):
     ]
 
 
-@pytest.mark.parametrize(("fault", "why"), [("crash", "it did not start"), ("die", "it failed")])
+@pytest.mark.parametrize(
+    ("fault", "why"),
+    [
+        ("crash", "it did not start (The server ended before it was ready (exit code 3)"),
+        ("die", "it failed (FlashInfer was given the FP8 cache as uint8: RuntimeError: BatchDecode"),
+    ],
+)
 def test_a_cell_that_fails_beside_others_is_launched_alone(runner, tmp_path, capsys, fault, why):
     results = swept(runner(launches=2, env={"FAKE_FAULT_BESIDE_OTHERS": fault}), tmp_path / "out")
     assert [(row.status, len(row.observations)) for row in results.rows] == [("ok", 2)] * 2

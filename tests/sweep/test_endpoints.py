@@ -7,7 +7,7 @@ from attnsweep.base.errors import UserError
 from attnsweep.engines.endpoint import Endpoint, _cache_settings
 from attnsweep.gate.folders import Side, gate_folders
 from attnsweep.schema.notes import note
-from attnsweep.servers.server import free_port
+from attnsweep.servers.ports import free_port
 from attnsweep.suite.runner import load_runner
 
 URL = "http://127.0.0.1:1"  # never called

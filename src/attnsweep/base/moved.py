@@ -51,7 +51,7 @@ _MOVED = {
     "sweep.probes": "launch.probes",
     "sweep.run": "sweep.dry_run",
     "sweep.search": "launch.capacity_search",
-    "sweep.server": "servers.server",
+    "sweep.server": "servers.server servers.ports",
     "sweep.site": "launch.prepared_machine",
     "sweep.window": "launch.window",
     "textfile": "base.textfile",

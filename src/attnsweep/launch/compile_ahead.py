@@ -14,7 +14,8 @@ from pathlib import Path
 from attnsweep.engines.base import Command, CompileOnlyStart
 from attnsweep.launch.launcher import Launcher
 from attnsweep.machine.environment import versions
-from attnsweep.servers.server import Server, free_port
+from attnsweep.servers.ports import reserved_port
+from attnsweep.servers.server import Server
 
 _CORES_EACH = 2
 _POLL_S = 0.2
@@ -42,10 +43,8 @@ def compile_ahead(launcher: Launcher, cells: Iterable[str]) -> None:
         batch = waiting[first : first + at_once]
         launcher.show_phase(f"compiling for cells {first + 1} to {first + len(batch)} of {len(waiting)}")
         with contextlib.ExitStack() as stack, launcher.budget.enforced():
-            servers = [
-                stack.enter_context(launcher.servers.start(_command(launcher, cold, free_port())))
-                for cold in batch
-            ]
+            commands = [_command(launcher, cold, stack.enter_context(reserved_port())) for cold in batch]
+            servers = [stack.enter_context(launcher.servers.start(command)) for command in commands]
             deadline = time.monotonic() + launcher.suite.timeouts.start_s
             for cold, server in zip(batch, servers, strict=True):
                 _wait_and_mark(cold, server, deadline)

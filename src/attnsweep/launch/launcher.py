@@ -39,8 +39,9 @@ from attnsweep.schema.requests import Measurement
 from attnsweep.schema.suite import Point, Setup, Suite, launch_folder, log_name
 from attnsweep.schema.workload import Load
 from attnsweep.servers.health import Broke, check_served, failure_of, wait_until_ready
+from attnsweep.servers.ports import reserved_port
 from attnsweep.servers.running import RunningServer
-from attnsweep.servers.server import Servers, free_port
+from attnsweep.servers.server import Servers
 from attnsweep.store.requests import Requests
 from attnsweep.suite.order import Turn
 
@@ -76,7 +77,7 @@ class Launcher:
         self, stack: contextlib.ExitStack, turn: Turn, setup: Setup, idle: Idle, *, probe: bool
     ) -> Started:
         """Does not wait for the server, which lives as long as `stack`."""
-        port, progress, taker = free_port(), Progress(self.show_phase), None
+        port, progress, taker = stack.enter_context(reserved_port()), Progress(self.show_phase), None
         at = datetime.now(UTC).isoformat(timespec="milliseconds")
         command = self.engine.command(setup, self.material.needs[turn.cell.name], port)
         if probe and self.suite.profile != "off" and turn.block is not None:

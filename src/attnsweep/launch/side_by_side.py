@@ -10,13 +10,15 @@ from msgspec.structs import replace
 
 from attnsweep.engines.base import CardShare, Engine
 from attnsweep.engines.demand import Demand
+from attnsweep.engines.evidence import Log
 from attnsweep.launch.inputs import SweepInputs, longest_request
 from attnsweep.launch.launcher import Launcher, Made
 from attnsweep.launch.started import Started
 from attnsweep.machine.gpu import Cards
+from attnsweep.schema.evidence import Failure
 from attnsweep.schema.launch import Launch
 from attnsweep.schema.suite import Cell, Setup
-from attnsweep.servers.health import Broke, wait_until_ready
+from attnsweep.servers.health import Broke, failure_of, wait_until_ready
 from attnsweep.suite.order import Turn
 
 _CORES_EACH = 4
@@ -46,6 +48,11 @@ def likely_at_once(share: CardShare | None) -> int:
 
 def _most_at_once() -> int:
     return (os.cpu_count() or 1) // _CORES_EACH
+
+
+def _cause(failure: Failure) -> str:
+    """The log is not kept, so its line is quoted."""
+    return ": ".join(filter(None, [failure.cause, failure.quote]))
 
 
 class SideBySide:
@@ -114,9 +121,11 @@ class SideBySide:
                 try:
                     wait_until_ready(started.server, started.target, launcher.suite.timeouts.start_s)
                     ready.append(started)
-                except Broke:
-                    started.server.stop()
-                    self._leave_out(started.turn, "it did not start")
+                except Broke as broke:
+                    server = started.server
+                    failure = failure_of(broke, Log.parse(server.log()), server.exit_code(), was_ready=False)
+                    server.stop()
+                    self._leave_out(started.turn, f"it did not start ({_cause(failure)})")
         for started in ready:
             started.server.pause()
             started.progress.phases_s["start"] = (time.monotonic() - began) / len(ready)
@@ -127,7 +136,7 @@ class SideBySide:
 
     def _fault(self, launch: Launch) -> str | None:
         if launch.failure:
-            return "it failed"
+            return f"it failed ({_cause(launch.failure)})"
         if (needed := self._shares[launch.cell].least_tokens) is None:
             return None
         held = launch.effective.get(_CAPACITY)

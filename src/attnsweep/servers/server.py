@@ -15,18 +15,13 @@ from pathlib import Path
 import psutil
 
 from attnsweep.base.errors import MachineError, one_line
-from attnsweep.engines.base import HOST, Command, Engine, Say
+from attnsweep.engines.base import Command, Engine, Say
 from attnsweep.machine.environment import python_of
 
 _KEEPER = str(Path(__file__).with_name("keeper.py"))
 _MOST_LOG_BYTES = 8 << 20
 _STOP_TIMEOUT_S = 120
 _MOST_WARM_PARENTS = 4  # each holds about a gigabyte
-
-
-def free_port() -> int:
-    with socket.create_server((HOST, 0)) as probe:
-        return int(probe.getsockname()[1])
 
 
 class Server:
