@@ -20,6 +20,7 @@ from attnsweep.report.document import Section
 from attnsweep.report.sections.answer import every_answer
 from attnsweep.report.sections.environment import serving_command
 from attnsweep.schema.notes import Note
+from attnsweep.schema.suite import decode_shape
 from attnsweep.schema.workload import Load, Workload
 from attnsweep.store.changes import Difference, Traffic
 
@@ -74,6 +75,10 @@ def setting_differences(a: Row, b: Row, *, roughly: bool = False) -> list[str]:
 def opening(results: Results, found: list[Answer], compared: Comparisons) -> list[Section]:
     under_fp8 = backends_under_fp8(compared)
     return every_answer(dataclasses.replace(analyse(results), answers=found, under_fp8=under_fp8))
+
+
+def serving_shape(settings: Mapping[str, Any]) -> tuple[int, int] | None:
+    return decode_shape(traffic_of(settings, "", ""))
 
 
 def traffic_of(settings: Mapping[str, Any], point: str, workload: str) -> Traffic:

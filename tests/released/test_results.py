@@ -2,6 +2,7 @@
 
 import json
 
+import msgspec
 from attnsweep.analysis.gate import gate
 from attnsweep.analysis.likeness import effective_differences, setting_differences
 from attnsweep.report.sections.limits import limits
@@ -9,11 +10,14 @@ from attnsweep.sources import open_results
 from support import DATA, ROOT
 
 from attnsweep.analysis.answers import answers
+from attnsweep.analysis.capacity import next_rate
 from attnsweep.analysis.compare import compare
 from attnsweep.analysis.results import CellResult, Row
 from attnsweep.report.document import to_markdown
 from attnsweep.report.sections.answer import opening
+from attnsweep.schema.launch import Probes, Trial, Window
 from attnsweep.schema.notes import note
+from attnsweep.schema.requests import ClientHealth
 
 
 def test_results_are_read_as_sentences_and_dictionaries_and_can_be_handed_back():
@@ -62,3 +66,15 @@ def test_a_row_is_built_from_a_dictionary_of_settings():
 def test_a_note_reads_as_its_sentence():
     said = note("gpu_shared", count=2)
     assert (f"{said}", "on the GPU" in said) == ("2 other process(es) were on the GPU", True)
+    assert [said] == ["2 other process(es) were on the GPU"]
+    assert (said != f"{said}", said != "other words") == (False, True)
+    assert {said, note("gpu_shared", count=2)} == {said} != {note("gpu_shared", count=3)}
+
+
+def test_a_record_is_given_its_notes_as_sentences_and_stores_them():
+    trials = [Trial(rate=4, requests=1, missed=[]), Trial(rate=16, requests=1, missed=["slow"])]
+    assert next_rate(trials) == 8
+    window = Window(point="p", duration_s=1, client=ClientHealth(), trials=trials, spoiled=["a backup ran"])
+    stored = msgspec.json.decode(msgspec.json.encode(window), type=Window)
+    assert (stored.spoiled, stored.trials[1].missed) == (["a backup ran"], ["slow"])
+    assert Probes(skipped="no time").skipped.code == "quoted"

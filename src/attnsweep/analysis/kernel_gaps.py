@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from attnsweep.analysis.compare import Comparison, Comparisons
 from attnsweep.analysis.results import Results, Row
 from attnsweep.schema.kernels import KernelRow
-from attnsweep.schema.suite import serving_shape
+from attnsweep.schema.suite import decode_shape
 
 _FLASHINFER_KERNELS = {
     "xqa": "flashinfer_xqa",
@@ -77,7 +77,7 @@ def _kernel_of(row: Row, timed: Sequence[KernelRow]) -> KernelRow | None:
         ran.get("kv_cache"),
         drafts + 1,
         "on",
-        serving_shape(row.settings),
+        decode_shape(row.settings),
     )
     return next(
         (

@@ -30,6 +30,7 @@ _MOVED = {
     "errors": "base.errors",
     "gating": "released gate.folders",
     "hub": "models.hub",
+    "kernels.cases": "released",
     "redact": "base.redact",
     "report.sections.answer": "released",
     "report.sections.limits": "released",
@@ -79,6 +80,12 @@ class ReadsAsText:
 
     def __contains__(self, words: str) -> bool:
         return words in str(self)
+
+    def __eq__(self, other: object) -> bool:
+        return str(self) == other if isinstance(other, str) else super().__eq__(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
 
 
 class _Loader(SourceFileLoader):

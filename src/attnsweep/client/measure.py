@@ -82,7 +82,7 @@ class Client:
                     due_s=[request.at_s for request in untimed],
                 )
             workers = _hand_out(plan, slots, pool)
-            yield Prepared(workers, load, requests, untimed, self.tokenizer, self.options.keep_text)
+            yield Prepared(workers, requests, self.tokenizer, self.options.keep_text, load, untimed)
         except BaseException:
             pool.close()  # its processes may be part-way through
             raise

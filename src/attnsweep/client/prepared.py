@@ -2,7 +2,7 @@
 
 import contextlib
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from time import perf_counter
 
 from attnsweep.base.errors import MachineError
@@ -19,11 +19,11 @@ from attnsweep.workloads.requests import Request
 @dataclass(frozen=True)
 class Prepared:
     workers: list[Worker]
-    load: Load
     requests: list[Request]
-    untimed: list[Request]
     tokenizer: Tokenizer
     keep_text: bool
+    load: Load = field(default_factory=Load)
+    untimed: list[Request] = field(default_factory=list)
 
     def run(self, while_timed: AbstractContextManager[object] | None = None) -> Measurement:
         """`while_timed` is entered just before the first timed request, and left after the last."""

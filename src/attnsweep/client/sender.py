@@ -9,7 +9,7 @@ from time import perf_counter, process_time
 import aiohttp
 
 from attnsweep.client.exchange import Exchange
-from attnsweep.client.pipes import NEW_SALT, Part, Plan, take_turn
+from attnsweep.client.pipes import NEW_SALT, Plan, take_turn
 from attnsweep.client.running_count import RunningCount
 from attnsweep.client.stream import Reply
 from attnsweep.client.token_times import token_times
@@ -25,6 +25,7 @@ class Sender:
     def __init__(self, plan: Plan, turns_fd: int, session: aiohttp.ClientSession, origin: float) -> None:
         self.plan, self.origin, self._turns_fd, self._session = plan, origin, turns_fd, session
         self.gave_up = False
+        self.doubted: list[int] = []  # for its `Part`
         self.any_ended = asyncio.Event()
         self._free_slots: asyncio.Queue[float] = asyncio.Queue()  # when each one became free
         for _ in range(plan.slots or 0):
@@ -39,15 +40,14 @@ class Sender:
         self._lags_ms = array("f")
         self._records: list[RequestRecord] = []
         self._untimed: list[RequestRecord] = []
-        self._doubted: list[int] = []
         self._running_count = RunningCount()
 
-    async def run(self, dispatch: Callable[[], Awaitable[None]]) -> Part:
+    async def run(self, dispatch: Callable[[], Awaitable[None]] | None = None) -> Measurement:
         """Returns once `dispatch`, and every request that it started, has ended."""
         watcher = asyncio.create_task(self._watch())
         cpu_before = process_time()
         async with self._group:
-            await dispatch()
+            await (dispatch or self.send_timed)()
         watcher.cancel()
         cpu_s = process_time() - cpu_before
         lags = sorted(self._lags_ms) or [0.0]
@@ -57,8 +57,7 @@ class Sender:
             loop_lag_p50_ms=lags[len(lags) // 2],
             loop_lag_p99_ms=lags[int(len(lags) * 0.99)],
         )
-        found = Measurement(records=self._records, untimed=self._untimed, health=health, gave_up=self.gave_up)
-        return Part(found, self._doubted)
+        return Measurement(records=self._records, untimed=self._untimed, health=health, gave_up=self.gave_up)
 
     def now_s(self) -> float:
         return perf_counter() - self.origin
@@ -165,7 +164,7 @@ class Sender:
         if times:
             record.ttft_ms, record.e2el_ms, record.itl_us = times.ttft_ms, times.e2el_ms, times.itl_us
         if doubted := timed and times and times.doubted:
-            self._doubted.append(len(self._records))
+            self.doubted.append(len(self._records))
         record.finish_reason = reply.finish_reason
         if usage := reply.usage:
             record.input_tokens = usage.prompt_tokens or record.input_tokens

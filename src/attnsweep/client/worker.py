@@ -57,10 +57,10 @@ async def _measure(sender: Sender) -> Part:
             load.hear(at_s)
 
     asyncio.get_running_loop().add_reader(sys.stdin.fileno(), listen)
-    part = await sender.run(load.dispatch if load else sender.send_timed)
+    measurement = await sender.run(load.dispatch if load else None)
     asyncio.get_running_loop().remove_reader(sys.stdin.fileno())
     os.set_blocking(sys.stdin.fileno(), True)
-    return part
+    return Part(measurement, sender.doubted)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from attnsweep.models.dimensions import Dimensions
-from attnsweep.schema.suite import Suite, serving_shape
+from attnsweep.schema.suite import Suite, decode_shape
 
 KERNELS = ("flash_attn", "flashinfer_xqa", "flashinfer_trtllm", "flashinfer_native", "triton", "sdpa")
 KV_CACHES = ("bf16", "fp8")
@@ -55,7 +55,7 @@ def cases(suite: Suite | None = None, phases: Iterable[str] = PHASES) -> list[Ca
         for shape in itertools.product(_BATCHES, _CONTEXTS)
         if shape[0] * shape[1] <= _MOST_CACHED_TOKENS
     ]
-    shapes += [shape for point in (suite.points if suite else []) if (shape := serving_shape(point))]
+    shapes += [shape for point in (suite.points if suite else []) if (shape := decode_shape(point))]
     drafts = {
         cell.setup.speculation.tokens for cell in (suite.cells if suite else []) if cell.setup.speculation
     }

@@ -23,7 +23,7 @@ from attnsweep.schema.notes import Note, note
 from attnsweep.schema.requests import Measurement
 from attnsweep.schema.suite import Point
 from attnsweep.servers.server import Server
-from attnsweep.workloads.requests import Sample
+from attnsweep.workloads.requests import Request, Sample
 from attnsweep.workloads.sharing import shared_tokens
 
 
@@ -47,16 +47,18 @@ class ServerUnderTest:
     cache_is_off: bool
     _sent: Counter[str] = field(default_factory=Counter)  # how often each file, or point, has been
 
-    def measure(self, point: Point, sample: Callable[[bool], Sample]) -> tuple[Window, Measurement]:
+    def measure(
+        self, point: Point, requests: Callable[[bool], Sample | list[Request]]
+    ) -> tuple[Window, Measurement]:
         """A spoiled window is measured once more, and stays flagged if that is spoiled too.
 
-        `sample` is told whether it must give prompts that the server has not seen.
+        `requests` is told whether it must give prompts that the server has not seen.
         """
-        window, measurement = self._measure_once(point, sample(False), self.empty_cache())
+        window, measurement = self._measure_once(point, requests(False), self.empty_cache())
         if not window.spoiled or measurement.gave_up or self.server.exit_code() is not None:
             return window, measurement
         emptied = self.empty_cache()
-        again, measurement = self._measure_once(point, sample(not emptied), emptied)
+        again, measurement = self._measure_once(point, requests(not emptied), emptied)
         return replace(again, discarded=window.spoiled), measurement
 
     def empty_cache(self) -> bool:
@@ -72,7 +74,10 @@ class ServerUnderTest:
         options = dataclasses.replace(options, mark=mark, body=options.body | uncached)
         return dataclasses.replace(self.client, options=options)
 
-    def _measure_once(self, point: Point, sample: Sample, emptied: bool) -> tuple[Window, Measurement]:
+    def _measure_once(
+        self, point: Point, given: Sample | list[Request], emptied: bool
+    ) -> tuple[Window, Measurement]:
+        sample = given if isinstance(given, Sample) else Sample(given)
         seen, client = _Seen(), self._client_for(point, emptied)
         with client.prepare(point.workload, point.load, sample.requests, sample.background) as prepared:
             meter, host = Meter(client.target, point.workload), HostWatch(self.server)

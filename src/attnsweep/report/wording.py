@@ -58,7 +58,9 @@ def context(labels: dict[str, str] | None) -> str:
     return "on average" if labels is None else cell_name(labels) if labels else NOTHING
 
 
-def lengths(value: Lengths | None) -> str:
+def lengths(value: Lengths | int | None) -> str:
+    if isinstance(value, int):
+        return str(value)
     return str(fixed_length(value) or f"{value[0]}-{value[1]}") if value else ""
 
 

@@ -168,7 +168,7 @@ def fixed_length(lengths: Lengths | None) -> int | None:
     return lengths[0] if lengths and lengths[0] == lengths[1] else None
 
 
-def serving_shape(point: Point) -> tuple[int, int] | None:
+def decode_shape(point: Point) -> tuple[int, int] | None:
     """The batch and mean context of a point's decode steps, if the point fixes them."""
     workload, load = point.workload, point.load
     input_len, output_len = fixed_length(workload.input_len), fixed_length(workload.output_len)

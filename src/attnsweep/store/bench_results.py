@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -48,9 +49,15 @@ _MOST_DECIMALS = 4  # of a number that someone chose
 class BenchResult:
     path: Path
     figures: dict[str, float | None]
-    load: Load
+    settings: dict[str, float | None]  # its load, under the tool's own names
     names: dict[str, str]  # its model, label and metadata
     date: str = ""  # as written
+
+    @cached_property
+    def load(self) -> Load:
+        cap, rate, burstiness, count, steady = (self.settings.get(key) or None for key in _SETTINGS)
+        cap, count = (math.ceil(each) if each else None for each in (cap, count))
+        return Load(concurrency=cap, rate=rate, burstiness=burstiness, requests=count, steady=bool(steady))
 
 
 def read_bench_results(source: Path, skipped: list[Path] | None = None) -> dict[str, list[BenchResult]]:
@@ -154,21 +161,15 @@ def _result(path: Path, fields: dict[str, Any]) -> BenchResult:
         fields["model_id"] = fields.pop("server_info.model_path", None)
     if fields.get("endpoint_type") == fields.setdefault("backend", fields.get("endpoint_type")):
         fields.pop("endpoint_type", None)
-    load = _load(path, fields)
-    figures["failed"] = max(figures.get("failed") or 0, (load.requests or completed) - completed)
+    given = {"burstiness": 1} | fields
+    settings = {key: _number(path, key, given.get(key)) for key in _SETTINGS}
+    figures["failed"] = max(figures.get("failed") or 0, (settings["num_prompts"] or completed) - completed)
     names = {
         key: text
         for key, value in fields.items()
         if key not in figures and key not in _SETTINGS and (text := _name(key, value))
     }
-    return BenchResult(path, figures, load, Redactor().data(names), str(fields.get("date") or ""))
-
-
-def _load(path: Path, fields: dict[str, Any]) -> Load:
-    given = {"burstiness": 1} | fields
-    cap, rate, burstiness, count, steady = (_number(path, key, given.get(key)) or None for key in _SETTINGS)
-    cap, count = (math.ceil(each) if each else None for each in (cap, count))
-    return Load(concurrency=cap, rate=rate, burstiness=burstiness, requests=count, steady=bool(steady))
+    return BenchResult(path, figures, settings, Redactor().data(names), str(fields.get("date") or ""))
 
 
 def _requests_sent(path: Path, fields: dict[str, Any], answered: float) -> float:
