@@ -45,16 +45,18 @@ def run(
 
     from attnsweep.cli.run_sweep import print_commands, run_and_report, runner_for
     from attnsweep.suite.runner import select_cells
+    from attnsweep.sweep.dry_run import grid_outline
     from attnsweep.sweep.job import Job
+    from attnsweep.sweep.resuming import outline_for
 
     loaded = runner_for(runner, settings or [], out)
     cells = select_cells(loaded.suite, only or [])
+    job = Job(loaded, cells, out, time_limit, retry_failed, labels=labels) if out else None
     if dry_run:
-        print_commands(loaded, cells)
-    elif out is None:
+        print_commands(loaded, cells, outline_for(job, on_cluster=ray is not None) if job else grid_outline)
+    elif job is None:
         raise UserError("give --out, the folder for the results, or --dry-run.")
     else:
-        job = Job(loaded, cells, out, time_limit, retry_failed, labels=labels)
         raise typer.Exit(run_and_report(job, ray, ray_accelerator))
 
 

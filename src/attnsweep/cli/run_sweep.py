@@ -101,4 +101,6 @@ def _place(job: Job, ray_address: str | None, accelerator: str | None, display: 
         raise UserError("--ray needs attnsweep's `ray` extra: pip install '.[ray]' in its checkout.")
     from attnsweep.sweep.cluster import Cluster
 
+    if job.runner.suite.side_by_side:
+        display.say("side_by_side has no effect under --ray: each server starts alone on its card.")
     return Cluster(ray_address, accelerator, display)

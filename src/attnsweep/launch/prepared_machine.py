@@ -18,12 +18,16 @@ from attnsweep.launch.side_by_side import SideBySide
 from attnsweep.machine.environment import describe_machine, python_of, versions
 from attnsweep.machine.gpu import Cards
 from attnsweep.machine.toolchain import find_toolchain, refuse_without
-from attnsweep.schema.suite import Cell, Setup
+from attnsweep.schema.suite import Cell, Setup, Suite
 from attnsweep.servers.server import Servers
 from attnsweep.suite.order import Turn
 from attnsweep.suite.runner import Runner
 
 _NO_CARDS = {"CUDA_VISIBLE_DEVICES": ""}  # an endpoint may be anywhere, so the cards here say nothing of it
+
+
+def cards_for(suite: Suite) -> Cards:
+    return Cards(_NO_CARDS if cell.setup.url else cell.setup.env for cell in suite.cells)
 
 
 class PreparedMachine:
@@ -38,7 +42,7 @@ class PreparedMachine:
         show_phase: Callable[[str], None],
     ) -> None:
         engine = ENGINES[runner.suite.engine]
-        cards = Cards(_NO_CARDS if cell.setup.url else cell.setup.env for cell in runner.suite.cells)
+        cards = cards_for(runner.suite)
         try:
             setups = {cell.name: engine.install(cell.setup, say) for cell in cells}
             if engine.name == "vllm":

@@ -129,20 +129,20 @@ def write_run(
     if not ours and (path.is_file() or any(path.glob("[!.]*"))):
         raise UserError(f"{path} is neither empty nor a run folder. Choose another --out.")
     with _locked(path):
-        manifest = _redacted(manifest, redactor)
         if is_run(path) and (earlier := open_run(path)).launches:
-            _refuse_changes(earlier, manifest, redactor)
+            refuse_changes(earlier, manifest, redactor)
             manifest = replace(manifest, labels=earlier.manifest.labels | manifest.labels)
         for leftover in (path / "launches").glob(f"{PARTIAL}*"):
             shutil.rmtree(leftover, ignore_errors=True)
-        write_file(path / MANIFEST, _encode(manifest))
+        write_file(path / MANIFEST, _encode(_redacted(manifest, redactor)))
         write_file(
             path / "runner.yaml", yaml.safe_dump(redactor.data(document), sort_keys=False, allow_unicode=True)
         )
         yield RunWriter(open_run(path), redactor)
 
 
-def _refuse_changes(earlier: Run, manifest: Manifest, redactor: Redactor) -> None:
+def refuse_changes(earlier: Run, manifest: Manifest, redactor: Redactor) -> None:
+    manifest = _redacted(manifest, redactor)
     now, relabelled = manifest.suite, differences(earlier.manifest.labels, manifest.labels, "label ")
     # An earlier attnsweep knew fewer secrets, and another working folder spells the same files otherwise.
     was = _redacted(earlier.manifest.suite, redactor)

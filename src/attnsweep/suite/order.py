@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from attnsweep.schema.suite import Cell, Suite
 
+ANY_MACHINE = ""  # a cluster chooses the device, so there an unfinished block is never continued
+
 
 class Turn(NamedTuple):
     cell: Cell

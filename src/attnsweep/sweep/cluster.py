@@ -16,14 +16,13 @@ from attnsweep.base import package
 from attnsweep.base.errors import MachineError, UserError, one_line
 from attnsweep.engines.known import ENGINES
 from attnsweep.launch.inputs import SweepInputs
-from attnsweep.suite.order import Turn, whole_blocks
+from attnsweep.suite.order import ANY_MACHINE, Turn, whole_blocks
 from attnsweep.sweep import estimate
 from attnsweep.sweep.block import Block
 from attnsweep.sweep.job import Job, Ledger, with_references
 from attnsweep.sweep.own_ray import kept_to_this_machine
 from attnsweep.sweep.progress import Display
 
-_NO_MACHINE = ""  # Ray chooses the device, so an unfinished block is never continued
 _MOST_LOSSES_IN_A_ROW = 5
 _CONNECT_S = 10
 
@@ -81,7 +80,7 @@ class Cluster:
         finally:
             while self._running:
                 ray.kill(self._running.popitem()[1].actor)
-        return len(ledger.turns(_NO_MACHINE))
+        return len(ledger.turns(ANY_MACHINE))
 
     def _connect(self) -> None:
         # Workers run the driver's own copy of attnsweep, so that both write one format.
@@ -106,7 +105,7 @@ class Cluster:
         under_way = {turn.block for running in self._running.values() for turn in running.turns}
         saved = {launch.block for launch in ledger.launches}
         probes = ledger.unprobed().difference(*(running.probes for running in self._running.values()))
-        for turns in whole_blocks(ledger.job.runner.suite, ledger.turns(_NO_MACHINE), saved, under_way):
+        for turns in whole_blocks(ledger.job.runner.suite, ledger.turns(ANY_MACHINE), saved, under_way):
             actor: Any = ray.remote(Block).options(**self._resources).remote()
             self._running[actor.arrive.remote()] = _Running(actor, turns, probes)
             probes = set()

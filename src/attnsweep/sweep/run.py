@@ -5,14 +5,13 @@ import itertools
 from collections.abc import Iterator
 from typing import Protocol
 
-from attnsweep.analysis.status import lost_requests
 from attnsweep.engines.base import Say
 from attnsweep.engines.known import ENGINES
 from attnsweep.launch.inputs import SweepInputs, prepare
 from attnsweep.report.notes import sentences
 from attnsweep.schema.launch import Manifest
 from attnsweep.store.folder import write_run
-from attnsweep.sweep.job import Job, Ledger, redactor_for, with_references
+from attnsweep.sweep.job import Job, Ledger, redactor_for, to_retry, with_references
 from attnsweep.sweep.planners import Round, until_precise
 
 
@@ -53,8 +52,6 @@ def _opened(job: Job, place: Place, say: Say) -> Iterator[Ledger]:
         say(note)
     manifest = Manifest(suite=suite, labels=job.labels, notes=inputs.notes)
     with write_run(job.out, manifest, job.runner.document, redactor_for(suite)) as writer:
-        for stored in list(writer.run.launches) if job.retry_failed else []:
-            failed = stored.launch.failure or lost_requests(stored.launch, stored.requests())
-            if failed and any(stored.launch.cell == cell.name for cell in launched):
-                writer.set_aside(stored)
+        for stored in to_retry(job, writer.run):
+            writer.set_aside(stored)
         yield Ledger(job, writer)
