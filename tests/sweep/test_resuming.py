@@ -1,71 +1,62 @@
-"""What `--dry-run` says of a run folder that has been begun."""
-
-import json
-import shutil
+"""What a resumed sweep makes again, and what it refuses to mix."""
 
 import pytest
-from support import attnsweep, write_runner
+from msgspec.structs import replace
+from stored_runs import MACHINE, job_of, served, stored_run
+
+from attnsweep.analysis.status import launch_status
+from attnsweep.base.errors import UserError
+from attnsweep.base.redact import Redactor
+from attnsweep.store.folder import RunWriter, open_run
+from attnsweep.sweep.job import Ledger
+from attnsweep.sweep.run import sweep
 
 
-@pytest.fixture(scope="module")
-def whole(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("resuming")
-    runner = write_runner(folder, "--gap-ms {gap}", matrix={"gap": [1, 2]}, checks=False)
-    attnsweep("run", runner, "--out", folder / "out")
-    return folder / "out"
+class Planning:
+    """A place that makes nothing, and keeps what it was asked for."""
+
+    def prepare(self, job, inputs):
+        pass
+
+    def make(self, ledger):
+        self.turns = [(turn.cell.name, turn.block) for turn in ledger.turns(MACHINE.id)]
+        return len(self.turns)
 
 
-@pytest.fixture
-def out(whole, tmp_path):
-    return shutil.copytree(whole, tmp_path / "out")
-
-
-def dry(out, *flags):
-    before = {path: path.read_bytes() for path in out.rglob("*") if path.is_file()}
-    said = attnsweep("run", out / "runner.yaml", "--out", out, "--dry-run", *flags)
-    assert {path: path.read_bytes() for path in out.rglob("*") if path.is_file()} == before
-    return said
-
-
-def edit(path, **changes):
-    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
-
-
-def test_a_finished_run_has_nothing_left_and_no_duration(out):
-    said = dry(out)
-    assert "# Launches already made: 2. Still to make on this machine: 0.\n" in said
-    assert "Estimated duration" not in said
-
-
-def test_only_the_launches_left_are_counted_and_timed(out):
-    for path in out.rglob("launch.json"):
-        edit(path, phases_s={"start": 20, "measure": 10, "compile": 500})
-    said = dry(out, "--set", "launches=3")
-    assert "Still to make on this machine: 4.\n# Estimated duration: about 2 min" in said
-
-
-def test_an_unfinished_block_is_made_anew_elsewhere(out):
-    gone, kept = out.rglob("launch.json")
-    shutil.rmtree(gone.parent)
-    assert "Still to make on this machine: 1." in dry(out)
-    assert "Still to make on a cluster: 2." in dry(out, "--ray", "local")
-    edit(kept, machine=json.loads(kept.read_text())["machine"] | {"id": "another"})
-    assert "Still to make on this machine: 2." in dry(out)
-
-
-def test_a_failed_launch_counts_only_if_it_is_to_be_retried(out):
-    edit(
-        next(out.rglob("launch.json")),
-        status="failed",
-        windows=[],
-        failure={"kind": "failed", "cause": "It ended"},
+@pytest.mark.parametrize(("lost", "status"), [(1, "degraded"), (5, "failed")])
+def test_a_launch_that_lost_requests_says_so_and_is_made_again_on_retry(tmp_path, lost, status):
+    run, place = (
+        stored_run(tmp_path / "a", {"a": served(), "b": [served(), served(lost=lost), served()]}),
+        Planning(),
     )
-    assert "Still to make on this machine: 0." in dry(out)
-    assert "Still to make on this machine: 1." in dry(out, "--retry-failed")
+    assert {launch_status(each.launch, each.requests()) for each in open_run(run).launches} == {"ok", status}
+    for retry, turns in ((False, []), (True, [("b", 1)])):
+        sweep(job_of(run, retry_failed=retry), place, print)
+        assert place.turns == turns
 
 
-def test_other_settings_are_named_in_comments(out):
-    said = dry(out, "--set", "workloads.w.output_len=77")
-    assert "# The sweep would not start." in said
-    assert [line[0] for line in said.splitlines() if "-> 77" in line] == ["#"]
-    assert "Still to make" not in said
+@pytest.mark.parametrize(("now", "said"), [({"VLLM_X": "1"}, "1"), ({}, "not set")])
+def test_another_inherited_switch_is_refused_unless_the_cell_sets_its_own(tmp_path, now, said):
+    machine = replace(MACHINE, switches={"VLLM_X": "0", "VLLM_API_KEY": "hunter22"})
+    run = stored_run(tmp_path / "a", {"a": served()}, machine=machine)
+    ledger = Ledger(job_of(run), RunWriter(open_run(run), Redactor()))
+    ledger.refuse_other_ground(machine, {})
+    other = replace(machine, switches={"VLLM_API_KEY": "hunter22"} | now)
+    with pytest.raises(UserError, match=f"VLLM_X 0, and this is {said}"):
+        ledger.refuse_other_ground(other, {})
+    launches = ledger.writer.run.launches
+    launches[:] = [type(each)(each.folder, replace(each.launch, env={"VLLM_X": "2"})) for each in launches]
+    ledger.refuse_other_ground(other, {})
+
+
+def test_another_version_of_a_library_is_refused_but_not_of_attnsweep(tmp_path):
+    run = stored_run(tmp_path / "a", {"a": served()})
+    ledger, versions = (
+        Ledger(job_of(run), RunWriter(open_run(run), Redactor())),
+        {"vllm": "1", "attnsweep": "1"},
+    )
+    launches = ledger.writer.run.launches
+    launches[:] = [type(each)(each.folder, replace(each.launch, versions=versions)) for each in launches]
+    ledger.refuse_other_ground(MACHINE, {"a": versions | {"attnsweep": "2", "unseen-before": "1"}})
+    with pytest.raises(UserError, match="vllm 1, and this is 2"):
+        ledger.refuse_other_ground(MACHINE, {"a": versions | {"vllm": "2"}})
