@@ -39,14 +39,23 @@ class Job:
 class Ledger:
     def __init__(self, job: Job, writer: RunWriter) -> None:
         self.job, self.writer = job, writer
-        self.blocks = blocks_asked(job, self.launches)
+        suite = job.runner.suite
+        counts = Counter(launch.cell for launch in self.launches if launch.windows)
+        made = min((counts[cell.name] for cell in job.cells if cell.name in counts), default=0)
+        self.blocks = max(suite.launches, made if suite.precision else 0)
 
     @property
     def launches(self) -> list[Launch]:
         return [stored.launch for stored in self.writer.run.launches]
 
     def turns(self, machine_id: str) -> list[Turn]:
-        return lacking(self.job, self.launches, machine_id, self.blocks)
+        done = [
+            Done(each.cell, each.block, each.machine.id, each.status == "unsupported")
+            for each in self.launches
+        ]
+        suite, cells = self.job.runner.suite, self.job.cells
+        references = missing_references(suite, cells, done) if self.job.probe else []
+        return references + launch_order(suite, cells, done, machine_id, self.blocks)
 
     def unprobed(self) -> set[str]:
         """The cells whose output has yet to be checked, or whose steps to be profiled. Once is enough."""
@@ -89,18 +98,6 @@ class Ledger:
                     f"{self.job.out} was measured with {found.name} {found.old or 'not set'}, and this is "
                     f"{found.new or 'not set'}. The two are never mixed: choose another --out."
                 )
-
-
-def blocks_asked(job: Job, made: Sequence[Launch]) -> int:
-    suite, counts = job.runner.suite, Counter(launch.cell for launch in made if launch.windows)
-    fewest = min((counts[cell.name] for cell in job.cells if cell.name in counts), default=0)
-    return max(suite.launches, fewest if suite.precision else 0)
-
-
-def lacking(job: Job, made: Sequence[Launch], machine_id: str, blocks: int) -> list[Turn]:
-    done = [Done(each.cell, each.block, each.machine.id, each.status == "unsupported") for each in made]
-    references = missing_references(job.runner.suite, job.cells, done) if job.probe else []
-    return references + launch_order(job.runner.suite, job.cells, done, machine_id, blocks)
 
 
 def to_retry(job: Job, run: Run) -> list[Stored]:

@@ -1,6 +1,7 @@
 """What a dry run says of a run folder that has been begun."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from attnsweep.base.errors import UserError
 from attnsweep.launch.inputs import SweepInputs
@@ -8,11 +9,11 @@ from attnsweep.launch.prepared_machine import cards_for
 from attnsweep.machine.environment import describe_machine
 from attnsweep.schema.launch import Manifest
 from attnsweep.schema.suite import Cell, Suite
-from attnsweep.store.folder import Run, is_run, open_run, refuse_changes
+from attnsweep.store.folder import Run, RunWriter, is_run, open_run, refuse_changes
 from attnsweep.suite.order import ANY_MACHINE
 from attnsweep.sweep.dry_run import Outline, grid_outline
 from attnsweep.sweep.estimate import left_s
-from attnsweep.sweep.job import Job, blocks_asked, lacking, redactor_for, to_retry
+from attnsweep.sweep.job import Job, Ledger, redactor_for, to_retry
 from attnsweep.sweep.progress import clock
 
 
@@ -32,10 +33,11 @@ def outline_for(job: Job, *, on_cluster: bool) -> Outline:
 
 def _what_is_left(job: Job, run: Run, on_cluster: bool) -> Iterator[str]:
     suite, retried = job.runner.suite, to_retry(job, run)
-    kept = [stored.launch for stored in run.launches if stored not in retried]
+    kept = replace(run, launches=[stored for stored in run.launches if stored not in retried])
+    ledger = Ledger(job, RunWriter(kept, redactor_for(suite)))  # only read, so the folder needs no lock
     machine_id = ANY_MACHINE if on_cluster else describe_machine(cards_for(suite)).id
-    cells = [turn.cell.name for turn in lacking(job, kept, machine_id, blocks_asked(job, kept))]
+    cells = [turn.cell.name for turn in ledger.turns(machine_id)]
     where, more = "a cluster" if on_cluster else "this machine", " or more" if suite.precision else ""
     yield f"Launches already made: {len(run.launches)}. Still to make on {where}: {len(cells)}{more}."
-    if cells and (seconds := left_s(kept, cells, len(set(cells) - {launch.cell for launch in kept}))):
+    if cells and (seconds := left_s(ledger.launches, cells, len(ledger.unprobed()))):
         yield f"Estimated duration: about {clock(seconds)} at the pace of those made, after any compiling."
