@@ -1,7 +1,7 @@
-"""Every public function, class and method of release 0.1.0 takes the arguments that it took.
+"""The public functions, classes and methods of release 0.1.0 take the arguments that they took.
 
-data/released/calls.txt has a line for each. A parameter with a default ends in "=", and those after "*" are
-given by name.
+data/released/calls.txt has a line for each, except those that need torch or take *args or **kwargs. A
+parameter with a default ends in "=", and those after "*" are given by name.
 """
 
 import inspect
