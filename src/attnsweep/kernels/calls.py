@@ -6,14 +6,13 @@ from functools import cache, partial
 import numpy as np
 import torch
 
-from attnsweep.kernels.cases import Case
+from attnsweep.kernels.cases import GRAPH_PHASES, Case
 from attnsweep.kernels.problem import Problem
 
 Call = Callable[[int], torch.Tensor]  # from a layer's number to the output
 
 _WORKSPACE_BYTES = 512 << 20
 _FLASH_ATTN_GRAPH_SPLITS = 32
-_GRAPH_PHASES = ("decode", "verify")  # the others hold a prompt, and vLLM takes them down its prefill path
 _TRITON_GRID, _TRITON_SEGMENTS = 128, 16
 
 
@@ -30,13 +29,13 @@ def flash_attn(problem: Problem, graphs: bool) -> Call:
         raise Unsupported("FlashAttention reads an FP8 cache only on Hopper and Blackwell")
     shared = {
         "max_seqlen_q": case.query_len,
-        "max_seqlen_k": case.context,
+        "max_seqlen_k": problem.context_bound(graphs),
         "cu_seqlens_q": problem.query_starts,
         "causal": True,
     }
     options = {}
     if version == 3:
-        splits = _FLASH_ATTN_GRAPH_SPLITS if graphs and case.phase in _GRAPH_PHASES else 0
+        splits = _FLASH_ATTN_GRAPH_SPLITS if graphs and case.phase in GRAPH_PHASES else 0
         schedule = get_scheduler_metadata(
             batch_size=case.batch,
             num_heads_q=size.query_heads,
@@ -59,7 +58,7 @@ def flash_attn(problem: Problem, graphs: bool) -> Call:
             out=problem.out,
             seqused_k=problem.context_lens,
             softmax_scale=problem.scale,
-            block_table=problem.block_table,
+            block_table=problem.served_table,
             fa_version=version,
             **shared,
             **options,
@@ -76,7 +75,7 @@ def flashinfer_xqa(problem: Problem, graphs: bool) -> Call:
     case = problem.case
     if _generation() not in (9, 12):
         raise Unsupported("vLLM uses XQA only on compute capability 9 and 12")
-    if case.phase not in _GRAPH_PHASES:
+    if case.phase not in GRAPH_PHASES:
         raise Unsupported("vLLM reads no prompt with XQA")
     if case.phase == "verify" and not hasattr(used_by_vllm, "flashinfer_xqa_batch_decode_with_kv_cache"):
         raise Unsupported("this vLLM verifies no drafts with XQA")
@@ -87,9 +86,9 @@ def flashinfer_xqa(problem: Problem, graphs: bool) -> Call:
             query=problem.queries,
             kv_cache=problem.layers[layer],
             workspace_buffer=workspace,
-            block_tables=problem.block_table,
+            block_tables=problem.served_table,
             seq_lens=problem.context_lens,
-            max_seq_len=case.context,
+            max_seq_len=problem.context_bound(graphs),
             bmm1_scale=problem.scale,
             bmm2_scale=1.0,
             out=problem.out,
@@ -110,10 +109,10 @@ def flashinfer_trtllm(problem: Problem, graphs: bool) -> Call:
     if _generation() != 10:
         raise Unsupported("vLLM uses trtllm-gen only on compute capability 10")
     case, layers = problem.case, problem.heads_first()
-    if case.phase in _GRAPH_PHASES:
+    if case.phase in GRAPH_PHASES:
         attend = partial(
             trtllm_batch_decode_with_kv_cache,
-            max_seq_len=case.context,
+            max_seq_len=problem.context_bound(graphs),
             q_len_per_req=case.query_len,
             backend="trtllm-gen",
         )
@@ -133,7 +132,7 @@ def flashinfer_trtllm(problem: Problem, graphs: bool) -> Call:
             query=problem.cache_dtype_queries,
             kv_cache=layers[layer],
             workspace_buffer=workspace,
-            block_tables=problem.block_table,
+            block_tables=problem.served_table,
             seq_lens=problem.context_lens,
             bmm1_scale=problem.scale,
             bmm2_scale=1.0,
@@ -209,11 +208,11 @@ def triton(problem: Problem, graphs: bool) -> Call:
             cu_seqlens_q=problem.query_starts,
             max_seqlen_q=case.query_len,
             seqused_k=problem.context_lens,
-            max_seqlen_k=case.context,
+            max_seqlen_k=problem.context_bound(graphs),
             softmax_scale=problem.scale,
             causal=True,
             window_size=(-1, -1),
-            block_table=problem.block_table,
+            block_table=problem.served_table,
             softcap=0,
             **options,
         )

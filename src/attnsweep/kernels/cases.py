@@ -10,6 +10,7 @@ from attnsweep.schema.suite import Suite, decode_shape
 KERNELS = ("flash_attn", "flashinfer_xqa", "flashinfer_trtllm", "flashinfer_native", "triton", "sdpa")
 KV_CACHES = ("bf16", "fp8")
 PHASES = ("decode", "verify", "extend", "prefill")
+GRAPH_PHASES = ("decode", "verify")  # the others hold a prompt, and vLLM takes them down its prefill path
 PAGE_SIZE = 16  # where no vLLM is installed to give its own
 
 _BATCHES, _CONTEXTS = (1, 8, 32, 64), (1024, 8192, 16384, 32768)

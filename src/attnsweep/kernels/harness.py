@@ -14,7 +14,8 @@ from attnsweep.kernels.calls import CALLS, Unsupported
 from attnsweep.kernels.cases import PAGE_SIZE, Case
 from attnsweep.kernels.problem import Problem
 from attnsweep.kernels.reference import relative_error
-from attnsweep.models.dimensions import dimensions
+from attnsweep.models.dimensions import config_of, dimensions
+from attnsweep.models.model_config import count, language_model
 from attnsweep.schema.kernels import KernelRow
 
 # Right kernels stay under half of these; one that reads the wrong pages is near 1.4.
@@ -25,6 +26,7 @@ class Harness:
     def __init__(self, model: str) -> None:
         self._model, self._size = model, dimensions(model)
         self._page_size = _page_size()
+        self._longest = count(language_model(config_of(model)), "max_position_embeddings", 0)
         self._copy_bytes_per_s = timing.copy_bytes_per_s()
         bf16_flops = timing.matrix_flops(fp8=False) or math.nan
         self._flops = {"bf16": bf16_flops, "fp8": timing.matrix_flops(fp8=True) or bf16_flops}
@@ -72,7 +74,7 @@ class Harness:
         if self._problem is None or self._problem.case != case:
             self._problem = None  # frees its memory first
             torch.cuda.empty_cache()
-            self._problem = Problem(case, self._size, self._page_size)
+            self._problem = Problem(case, self._size, self._page_size, self._longest)
         return self._problem
 
     def _row(self, case: Case, kernel: str, graphs: bool) -> KernelRow:

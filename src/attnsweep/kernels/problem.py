@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from attnsweep.kernels.cases import PAGE_SIZE, Case
+from attnsweep.kernels.cases import GRAPH_PHASES, PAGE_SIZE, Case
 from attnsweep.kernels.reference import attention
 from attnsweep.models.dimensions import Dimensions
 
@@ -15,7 +15,7 @@ _MOST_LAYERS = 256
 class Problem:
     """Kernels take `layers` in turn. They fill the L2 several times, so no call finds its data there."""
 
-    def __init__(self, case: Case, size: Dimensions, page_size: int = PAGE_SIZE) -> None:
+    def __init__(self, case: Case, size: Dimensions, page_size: int = PAGE_SIZE, longest: int = 0) -> None:
         self.page_size = page_size
         self.case, self.size, self.scale = case, size, size.head_size**-0.5
         self.is_fp8 = case.kv_cache == "fp8"
@@ -24,6 +24,10 @@ class Problem:
         self.pages_each = math.ceil(case.context / page_size)
         pages = case.batch * self.pages_each
         self.block_table = torch.randperm(pages, **random).int().view(case.batch, self.pages_each)
+        # A server's table has room for its longest context, and kernels split their work by that width.
+        self.longest = max(longest, case.context)
+        spare_pages = math.ceil(self.longest / page_size) - self.pages_each
+        self.served_table = torch.nn.functional.pad(self.block_table, (0, spare_pages))
         self.context_lens = torch.full((case.batch,), case.context, dtype=torch.int32, device="cuda")
         self.query_starts = torch.arange(case.batch + 1, dtype=torch.int32, device="cuda") * case.query_len
         self.queries = torch.randn(
@@ -43,6 +47,10 @@ class Problem:
         count = min(_MOST_LAYERS, math.ceil(fill_bytes / case.cache_bytes(size)))
         self._caches = [cache, *(cache.clone() for _ in range(count - 1))]
         self.layers = [each.split(size.head_size, dim=-1) for each in self._caches]
+
+    def context_bound(self, graphs: bool) -> int:
+        """What a kernel is told of the longest context. A graph must hold for any that the server takes."""
+        return self.longest if graphs and self.case.phase in GRAPH_PHASES else self.case.context
 
     def unpaged(self) -> list[tuple[torch.Tensor, ...]]:
         """Each layer's keys and values as (batch, heads, context, head size)."""
