@@ -35,6 +35,16 @@ def test_a_prompts_cost_leaves_the_decode_step_alone_however_it_is_spread(around
     assert mix.total_ms == pytest.approx(160 + sum(around_ms))
 
 
+@pytest.mark.parametrize("after_ms", [(8, 8), (5, 7)])
+def test_late_and_early_events_round_a_closed_loops_next_prompt_leave_the_decode_step_alone(after_ms):
+    # As on an H100: the step that ends another reply comes 0.8 ms late, and its slot sends again at once.
+    cycle_ms = [8, 8.8, 7.2, 8, 41 - sum(after_ms), *after_ms, 8]
+    starts_ms = [100 + number * sum(cycle_ms) for number in range(4)]
+    others = [reply(at + sum(cycle_ms[:2]) + 0.5, at + sum(cycle_ms[:5])) for at in starts_ms]
+    mix = mix_of([reply(60, 100, cycle_ms * 4)], others)
+    assert (mix.mixed_steps, mix.decode_ms) == (4, pytest.approx(8))
+
+
 def test_prompts_share_a_step_and_a_long_one_takes_several():
     timed = [reply(0, 100, [8, 8, 60, 8, 8, 8, 300, 300, 20, 8, 8])]
     others = [reply(110, 176), reply(111, 176.1), reply(195, 820, input_tokens=16384)]

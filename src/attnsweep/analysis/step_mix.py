@@ -1,8 +1,9 @@
 """The lengths and the mix of a timed window's steps, from the times at which the client got its tokens.
 
 A prompt's cost is spread over the gaps around its first token: a host that is busy launching it sends
-the step before it late, and the next may follow at once. So no gap is taken for a mixed step's length.
-Decode steps are timed far from any prompt, and the prompts get the rest of the time.
+the step before it late, and the next two may catch up. A step that ends a reply is sent late too, and in
+a closed loop a prompt follows it. So no gap is taken for a mixed step's length. Decode steps are timed far
+from any prompt, and the prompts get the rest of the time.
 """
 
 from collections.abc import Sequence
@@ -71,14 +72,15 @@ class _Prompts:
         return min(int(steps.sum()), len(between_s)), float(self._tokens[first:last].sum())
 
     def are_far_from(self, events_s: NDArray[np.float64]) -> NDArray[np.bool_]:
-        """For each gap, whether no prompt was waiting or being read in it, or in the gap before it.
+        """For each gap, whether no prompt was waiting or being read in it, the next, or the two before it.
 
         Gaps are placed by their middles. Requests begin and end as steps do, so by its ends a gap would be
         chosen for having come early.
         """
         middles_s = (events_s[1:] + events_s[:-1]) / 2
-        over = np.searchsorted(self._over_s, np.append(-np.inf, middles_s[:-1]))
-        far: NDArray[np.bool_] = np.searchsorted(self._sent_s, middles_s) == over
+        padded_s = np.concatenate([[-np.inf] * 2, middles_s, [np.inf]])
+        over = np.searchsorted(self._over_s, padded_s[:-3])
+        far: NDArray[np.bool_] = np.searchsorted(self._sent_s, padded_s[3:]) == over
         return far
 
 
