@@ -121,6 +121,15 @@ def test_an_idle_decode_without_full_graphs_points_to_their_axis():
     assert "decode steps run without" not in gap_sentences(gap_between(server().rows[0], row), "B")
 
 
+@pytest.mark.parametrize(
+    ("idle_ms", "cause"), [(0.15, "idle time between kernels"), (5, "waiting on the host")]
+)
+def test_the_gaps_inside_a_graph_are_not_blamed_on_the_host(idle_ms, cause):
+    assert f"later, all of it {cause}," in gap_sentences(gap_of(decode_idle_ms=idle_ms), "B")
+    verdict = gate(server(), server(decode_idle_ms=idle_ms, slower=0.25), GateRules())
+    assert f"{cause} grew by" in to_markdown(verdict_sections(verdict))
+
+
 def test_the_gate_names_the_category_and_the_kernel_that_grew():
     verdict = gate(server(1.0, "xqa"), server(3.5, "native", slower=0.25), GateRules())
     blame = "decode step is 2.5 ms longer, and attention grew by 2.5 ms (native, which is new, takes 3,500"

@@ -140,6 +140,7 @@ def _by_step(
                     gap_ms=other_ms - base_ms,
                     parts_ms=parts_ms,
                     kernels=kernels,
+                    waits_on_host=first[phase].waits_on_host or second[phase].waits_on_host,
                 )
             )
     return steps, per_token_ms
@@ -161,7 +162,9 @@ def _range_ms(
 
 
 def _ungraphed(step: StepGap, slower: Row, profile: Phases) -> Ungraphed | None:
-    if step.cause != "idle" or abs(step.gap_ms) < _LEAD_SHARE * step.base_ms or not slower.profile:
+    if step.cause != "idle" or not step.waits_on_host:
+        return None
+    if abs(step.gap_ms) < _LEAD_SHARE * step.base_ms or not slower.profile:
         return None
     tokens, limit = round(profile[step.phase].tokens), slower.profile.graph_limit
     if limit and tokens > limit.tokens:

@@ -20,6 +20,7 @@ from attnsweep.schema.profile import (
 )
 
 _ALIKE_SIZES = 0.1
+_BETWEEN_KERNELS_SHARE = 0.05  # of a step; on an H100, a graph's own gaps come to 1 to 4%
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +37,11 @@ class TypicalStep:
     @property
     def length_us(self) -> float:
         return sum(self.us.values())
+
+    @property
+    def waits_on_host(self) -> bool:
+        """The profiler only slows the host, so a step that does not wait under it never does."""
+        return self.us["idle"] > _BETWEEN_KERNELS_SHARE * self.length_us
 
     def is_as_large_as(self, other: "TypicalStep") -> bool:
         return all(

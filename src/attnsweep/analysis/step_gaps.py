@@ -31,6 +31,7 @@ class StepGap:
     gap_ms: float
     parts_ms: dict[Category, float]
     kernels: list[KernelChange]  # the one that grew most first
+    waits_on_host: bool  # on either side; if not, idle time lies between a graph's kernels
 
     @property
     def alike(self) -> bool:
@@ -60,6 +61,7 @@ def trace_gaps(base: Phases, other: Phases) -> list[StepGap]:
             gap_ms=(other[phase].length_us - base[phase].length_us) / 1e3,
             parts_ms={each: (other[phase].us[each] - base[phase].us[each]) / 1e3 for each in CATEGORIES},
             kernels=kernel_changes(base[phase], other[phase]),
+            waits_on_host=base[phase].waits_on_host or other[phase].waits_on_host,
         )
         for phase in PHASES
         if phase in base and phase in other

@@ -19,6 +19,7 @@ class Growth:
     grew_ms: float  # in each such step
     step_grew_ms: float
     kernels: list[KernelChange]
+    waits_on_host: bool
 
 
 def growth(base: Row, other: Row) -> list[Growth] | None:
@@ -46,6 +47,7 @@ def growth(base: Row, other: Row) -> list[Growth] | None:
                 for kernel in gap.kernels_of(gap.cause)[:_MOST_KERNELS]
                 if kernel.grew_us / 1e3 > _LEAST_KERNEL_SHARE * gap.parts_ms[gap.cause]
             ],
+            waits_on_host=gap.waits_on_host,
         )
         for gap in steps.values()
         if gap.cause and gap.gap_ms > 0

@@ -12,7 +12,7 @@ _CAUSES: dict[Category, str] = {
     "moe": "experts",
     "other": "small kernels",
     "unknown": "unknown kernels",
-    "idle": "waiting on the host",
+    "idle": "idle time",
 }
 _OFFSET_SHARE, _ALL_SHARE, _MOST_SHARE = 1.5, 0.9, 0.5
 _NOTABLE_SHARE = 0.01  # of the time per token
@@ -25,6 +25,12 @@ def ms(value: float) -> str:
 
 def cause_name(category: Category) -> str:
     return _CAUSES.get(category, category)
+
+
+def _known_cause(category: Category, waits_on_host: bool) -> str:
+    if category != "idle":
+        return cause_name(category)
+    return "waiting on the host" if waits_on_host else "idle time between kernels"
 
 
 def steps_sentence(name: str, gaps: Sequence[StepGap]) -> str:
@@ -45,12 +51,12 @@ def _clause(gap: StepGap) -> str:
 def _cause(gap: StepGap) -> str:
     if (cause := gap.cause) is None:
         return "for no one cause that the profiles show"
-    share = gap.share(cause)
+    share, named = gap.share(cause), _known_cause(cause, gap.waits_on_host) + _kernels(gap)
     if share > _OFFSET_SHARE:
         way = "more" if gap.gap_ms > 0 else "less"
-        return f"from {ms(gap.parts_ms[cause])} {way} {cause_name(cause)}{_kernels(gap)}, partly offset"
+        return f"from {ms(gap.parts_ms[cause])} {way} {named}, partly offset"
     amount = "all" if share >= _ALL_SHARE else "most" if share > _MOST_SHARE else ms(gap.parts_ms[cause])
-    return f"{amount} of it {cause_name(cause)}{_kernels(gap)}"
+    return f"{amount} of it {named}"
 
 
 def _kernels(gap: StepGap) -> str:
@@ -100,6 +106,6 @@ def growth_clause(grew: Growth) -> str:
         else f"{each.name}, which is new, takes {each.other_us:,.0f} µs"
         for each in grew.kernels
     )
-    cause = f"{cause_name(grew.category)} grew by {ms(grew.grew_ms)}"
+    cause = f"{_known_cause(grew.category, grew.waits_on_host)} grew by {ms(grew.grew_ms)}"
     clause = f"{step} is {ms(grew.step_grew_ms)} longer, and {cause}"
     return f"{clause} ({kernels})" if kernels else clause
