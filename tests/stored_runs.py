@@ -44,12 +44,13 @@ def served(tokens=50, ttft_ms=10.0, lost=0, prompt_tokens=100, **window):
 def stored_run(folder, cells, *, apart=False, machine=MACHINE, workload=None, **keys):
     """`cells` gives each cell's window, or a list of one for each block. `apart`, they don't take turns."""
     folder.mkdir()
-    keys |= {"matrix": {"x": list(cells)}, "workloads": {"w": WORKLOAD | (workload or {})}, "launches": 3}
+    keys |= {"workloads": {"w": WORKLOAD | (workload or {})}, "launches": 3}
+    keys.setdefault("matrix", {"x": list(cells)})
     keys["workloads"]["w"] = {
         key: value for key, value in keys["workloads"]["w"].items() if value is not None
     }
     suite = load_runner(str(write_runner(folder, "--say {x}", **keys))).suite
-    turns = [(block, cell) for block in range(3) for cell in suite.cells]
+    turns = [(block, cell) for block in range(3) for cell in suite.cells if cell.name in cells]
     point = suite.points[0].name
     with write_run(folder / "run", Manifest(suite=suite), {}, Redactor()) as writer:
         for block, cell in sorted(turns, key=lambda turn: turn[1].name) if apart else turns:

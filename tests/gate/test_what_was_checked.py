@@ -123,6 +123,18 @@ def test_sides_measured_apart_are_not_paired(tmp_path, apart, outcome):
     assert [check.outcome for check in gated(run, None, metrics=["median_ttft_ms"]).checks] == [outcome]
 
 
+@pytest.mark.parametrize(
+    ("exclude", "outcome", "exit_code"), [([{"x": "b", "--y": "d"}], "skipped", 0), ([], "broken", 1)]
+)
+def test_a_cell_that_the_runner_excludes_is_not_missing_but_one_that_was_not_run_is(
+    tmp_path, exclude, outcome, exit_code
+):
+    keys = {"matrix": {"x": ["a", "b"], "--y": ["c", "d"]}, "exclude": exclude, "gate": {"axis": "x"}}
+    verdict = gated(stored_run(tmp_path / "a", dict.fromkeys(["a/c", "a/d", "b/c"], served()), **keys), None)
+    assert {(check.cell, check.outcome) for check in verdict.checks} == {("c", "pass"), ("d", outcome)}
+    assert verdict.exit_code == exit_code
+
+
 def test_a_sweep_whose_sides_cannot_be_compared_goes_on_to_its_report(tmp_path):
     run = stored_run(tmp_path / "a", {"a": served(), "b": served(5)}, gate={"axis": "x"})
     assert confirmation_job(job_of(run)) is None

@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import Path
 
-from attnsweep.analysis.results import Results
+from attnsweep.analysis.results import Results, Row
 from attnsweep.analysis.sources import open_confirmation, open_results
 from attnsweep.base.errors import UserError
 from attnsweep.gate.dated_runs import is_history, read_runs
-from attnsweep.gate.health import new_row
+from attnsweep.gate.health import excluded_row, new_row
 from attnsweep.gate.history_baseline import baseline_of, newest_alike
 from attnsweep.gate.judge import gate
 from attnsweep.gate.limits import check_limits
@@ -16,6 +16,7 @@ from attnsweep.gate.pairing import side
 from attnsweep.gate.verdict import Verdict
 from attnsweep.schema.notes import note
 from attnsweep.schema.suite import GateRules
+from attnsweep.store.folder import open_run
 from attnsweep.suite.nodes import Node
 from attnsweep.suite.rules import read_gate
 
@@ -64,13 +65,23 @@ def gate_folders(baseline: Side, candidate: Side | None, flags: Node | None = No
     ):
         return _limits_alone(baseline.of(before), candidate.of(after), rules)
     fresh = open_confirmation(baseline.path) if interleaved else None
-    return gate(
-        baseline.of(before),
+    whole = baseline.of(before)
+    excluded = _excluded(whole, candidate) if interleaved else []
+    verdict = gate(
+        replace(whole, rows=[row for row in whole.rows if row not in excluded]),
         candidate.of(after),
         rules,
         interleaved=interleaved,
         fresh=(baseline.of(fresh), candidate.of(fresh)) if fresh else None,
     )
+    return replace(verdict, checks=[*verdict.checks, *map(excluded_row, excluded)])
+
+
+def _excluded(baseline: Results, candidate: Side) -> list[Row]:
+    """The rows that the runner itself leaves without a counterpart. One that was not run is missing."""
+    planned = [cell.labels for cell in open_run(candidate.path).manifest.suite.cells]
+    chosen = dict([candidate.choice] if candidate.choice else [])
+    return [row for row in baseline.rows if row.cell.labels | chosen not in planned]
 
 
 def _gate_history(history: Side, candidate: Side, flags: Node | None) -> Verdict:

@@ -48,6 +48,10 @@ def new_row(row: Row) -> Check:
     return _check(row, outcome, note("new_row", status=row.status), [])
 
 
+def excluded_row(row: Row) -> Check:
+    return _check(row, "skipped", note("excluded_from_candidate"), [])
+
+
 def _check(row: Row, outcome: Outcome, detail: Note, changed: list[Difference]) -> Check:
     return Check(
         cell=row.cell.name, point=row.point, metric="status", outcome=outcome, detail=detail, changed=changed
