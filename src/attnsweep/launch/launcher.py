@@ -137,7 +137,7 @@ class Launcher:
         """Waits for the server to be ready."""
         cell, server, target, progress = started.turn.cell, started.server, started.target, started.progress
         setup, needs = self.setups[cell.name], self.material.needs[cell.name]
-        with progress.phase("start", "resuming" if started.neighbours else "starting"):
+        with progress.phase("start", "waking" if started.neighbours else "starting"):
             if not setup.url:
                 wait_until_ready(server, target, self.suite.timeouts.start_s)
             progress.ready = True

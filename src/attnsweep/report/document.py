@@ -66,6 +66,7 @@ class Choices:
 class Charts:
     data: dict[str, Any]  # for charts.js
     plots: list[Plot]  # in their place, where no script runs
+    key: str  # how to read either
 
 
 Block = str | Table | Plot | Bullets | Code | Link | Choices | Charts
@@ -122,8 +123,8 @@ def _markdown(block: Block) -> str:
             return f"[{_escaped(text)}]({href})"
         case Choices(choices, plot):
             return "\n\n".join([*map(_choice, choices), *([_markdown(plot)] if plot else [])])
-        case Charts(_, plots):
-            return "\n\n".join(map(_markdown, plots))
+        case Charts(_, plots, key):
+            return "\n\n".join([*map(_markdown, plots), _escaped(key)]) if plots else ""
     return _escaped(block)
 
 

@@ -11,6 +11,7 @@ from attnsweep.launch.inputs import Prompts, SweepInputs, prepare
 from attnsweep.launch.side_by_side import card_share, likely_at_once
 from attnsweep.machine.gpu import Cards
 from attnsweep.report.notes import sentences
+from attnsweep.report.wording import counted
 from attnsweep.schema.suite import Cell, Suite
 from attnsweep.suite.runner import Runner
 from attnsweep.sweep.estimate import guess_s
@@ -24,8 +25,8 @@ Outline = Callable[[Suite, SweepInputs, Sequence[Cell]], list[str]]
 
 def grid_outline(suite: Suite, inputs: SweepInputs, cells: Sequence[Cell]) -> list[str]:
     points = ", ".join(point.name for point in suite.points)
-    launches = f"{suite.launches}{' or more' if suite.precision else ''}"
-    lines = [f"{suite.name}: {len(cells)} cells × {launches} launches, each measuring {points}"]
+    launches = f"{suite.launches} or more launches" if suite.precision else counted(suite.launches, "launch")
+    lines = [f"{suite.name}: {counted(len(cells), 'cell')} × {launches}, each measuring {points}"]
     if guess := guess_s(suite, ENGINES[suite.engine], inputs, cells):
         lines.append(f"Estimated duration: about {clock(guess[0])}, supposing {guess[1]}.")
     return lines

@@ -34,7 +34,7 @@ def charts(results: Results) -> list[Block]:
         ],
         "workloads": list(map(_workload, every)),
     }
-    return [Charts(data, trade_off(results)), f"{_KEY} {caption(results)}"]
+    return [Charts(data, trade_off(results), f"{_KEY} {caption(results)}")]
 
 
 def tails(results: Results) -> list[Section]:

@@ -24,7 +24,8 @@ def kernels(rows: list[KernelRow], gaps: list[Gap]) -> list[Section]:
     )
     rested = any(row.launch_us for row in rows)
     caution = "Each time is from one run, and has no interval. " + (
-        "The card rests between rounds, so a server that keeps it at its power limit can be slower."
+        "The card rests between rounds and runs one kernel again and again, so a server's calls can be "
+        "slower, and a close race between short calls can go the other way. A profile times them in place."
         if rested
         else "Work that reaches the card's power limit, as prefill does, can take over 10% more or less time "
         "in another."
