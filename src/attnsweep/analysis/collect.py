@@ -66,6 +66,7 @@ def collect(run: Run, *, brief: bool = False) -> Results:
         machines=machines,
         notes=[*run.manifest.notes, *_gaps(suite, by_cell, superseded), *_reference_notes(run)],
         gate=suite.gate,
+        planned=[cell.labels for cell in suite.cells],
         kernels=[] if brief else read_kernels(run.path),
         folder=suite.folder,
         gpu_price=suite.gpu_price,

@@ -181,6 +181,7 @@ class Results:
     gpu_price: float | None = None  # for an hour of one card
     kernels: list[KernelRow] = field(default_factory=list)
     phases_s: dict[str, float] = field(default_factory=dict)
+    planned: list[dict[str, str]] | None = None  # the labels of the runner's cells, run or not
 
     @property
     def cells(self) -> list[CellResult]:

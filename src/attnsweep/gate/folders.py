@@ -16,7 +16,6 @@ from attnsweep.gate.pairing import side
 from attnsweep.gate.verdict import Verdict
 from attnsweep.schema.notes import note
 from attnsweep.schema.suite import GateRules
-from attnsweep.store.folder import open_run
 from attnsweep.suite.nodes import Node
 from attnsweep.suite.rules import read_gate
 
@@ -79,9 +78,10 @@ def gate_folders(baseline: Side, candidate: Side | None, flags: Node | None = No
 
 def _excluded(baseline: Results, candidate: Side) -> list[Row]:
     """The rows that the runner itself leaves without a counterpart. One that was not run is missing."""
-    planned = [cell.labels for cell in open_run(candidate.path).manifest.suite.cells]
-    chosen = dict([candidate.choice] if candidate.choice else [])
-    return [row for row in baseline.rows if row.cell.labels | chosen not in planned]
+    if not (baseline.planned and candidate.choice):
+        return []
+    chosen = dict([candidate.choice])
+    return [row for row in baseline.rows if row.cell.labels | chosen not in baseline.planned]
 
 
 def _gate_history(history: Side, candidate: Side, flags: Node | None) -> Verdict:
