@@ -34,6 +34,14 @@ def test_a_published_report_is_rebuilt_from_its_data(folder, tmp_path):
     assert sum(path.stat().st_size for path in folder.rglob("*")) < 10_000_000
 
 
+def test_a_charts_key_is_shown_only_with_its_chart(tmp_path):
+    key, drawn = "Rings mark the frontier", (ROOT / "reports/h100-fp8-steady/report.md").read_text()
+    assert key in drawn and "plots/trade_off.png" in drawn
+    write_report(results(random.Random(0), axes={"variant": ["a", "b"]}), tmp_path)  # one point: no still
+    assert key not in (tmp_path / "report.md").read_text()
+    assert (tmp_path / "index.html").read_text().count(key) == 1
+
+
 def test_names_stay_text_in_every_format(tmp_path):
     write_report(results(random.Random(0), axes={"variant": [HOSTILE, "plain"]}, name=HOSTILE), tmp_path)
     assert summary(tmp_path)[0]["variant"] == f"'{HOSTILE}"

@@ -37,6 +37,10 @@ def test_a_finished_run_has_nothing_left_and_no_duration(out):
     assert "Estimated duration" not in said
 
 
+def test_one_cell_and_one_launch_are_named_in_the_singular(out):
+    assert ": 1 cell × 1 launch, each" in dry(out, "--only", "gap=1")
+
+
 def test_only_the_launches_left_are_counted_and_timed(out):
     for path in out.rglob("launch.json"):
         edit(path, phases_s={"start": 20, "measure": 10, "compile": 500})
