@@ -36,7 +36,8 @@ def test_a_published_report_is_rebuilt_from_its_data(folder, tmp_path):
 
 def test_a_charts_key_is_shown_only_with_its_chart(tmp_path):
     key, drawn = "Rings mark the frontier", (ROOT / "reports/h100-fp8-steady/report.md").read_text()
-    assert key in drawn and "plots/trade_off.png" in drawn
+    assert key in drawn
+    assert "plots/trade_off.png" in drawn
     write_report(results(random.Random(0), axes={"variant": ["a", "b"]}), tmp_path)  # one point: no still
     assert key not in (tmp_path / "report.md").read_text()
     assert (tmp_path / "index.html").read_text().count(key) == 1
