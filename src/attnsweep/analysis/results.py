@@ -198,6 +198,10 @@ class Results:
             device=self.device, engine=self.engine, model=model, tokenizer=self.tokenizer, seed=self.seed
         )
 
+    def excludes(self, cell: CellResult) -> bool:
+        """Whether the runner has no such cell. One that it has may still not have been run."""
+        return self.planned is not None and cell.labels not in self.planned
+
     def cost_per_million_tokens(self, row: Row) -> float | None:
         """Of output tokens. A searched point is priced at its capacity."""
         tokens_per_s = row.mean("capacity_tokens_per_s" if row.settings.limits_ms else "output_throughput")

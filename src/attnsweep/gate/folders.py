@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import Path
 
-from attnsweep.analysis.results import Results, Row
+from attnsweep.analysis.results import Results
 from attnsweep.analysis.sources import open_confirmation, open_results
 from attnsweep.base.errors import UserError
 from attnsweep.gate.dated_runs import is_history, read_runs
-from attnsweep.gate.health import excluded_row, new_row
+from attnsweep.gate.health import new_row
 from attnsweep.gate.history_baseline import baseline_of, newest_alike
 from attnsweep.gate.judge import gate
 from attnsweep.gate.limits import check_limits
@@ -64,24 +64,13 @@ def gate_folders(baseline: Side, candidate: Side | None, flags: Node | None = No
     ):
         return _limits_alone(baseline.of(before), candidate.of(after), rules)
     fresh = open_confirmation(baseline.path) if interleaved else None
-    whole = baseline.of(before)
-    excluded = _excluded(whole, candidate) if interleaved else []
-    verdict = gate(
-        replace(whole, rows=[row for row in whole.rows if row not in excluded]),
+    return gate(
+        baseline.of(before),
         candidate.of(after),
         rules,
         interleaved=interleaved,
         fresh=(baseline.of(fresh), candidate.of(fresh)) if fresh else None,
     )
-    return replace(verdict, checks=[*verdict.checks, *map(excluded_row, excluded)])
-
-
-def _excluded(baseline: Results, candidate: Side) -> list[Row]:
-    """The rows that the runner itself leaves without a counterpart. One that was not run is missing."""
-    if not (baseline.planned and candidate.choice):
-        return []
-    chosen = dict([candidate.choice])
-    return [row for row in baseline.rows if row.cell.labels | chosen not in baseline.planned]
 
 
 def _gate_history(history: Side, candidate: Side, flags: Node | None) -> Verdict:

@@ -7,7 +7,9 @@ from attnsweep.schema.notes import Note, note
 from attnsweep.store.changes import Difference
 
 
-def health(base: Row, other: Row | None) -> Check | None:
+def health(base: Row, other: Row | None, *, excluded: bool = False) -> Check | None:
+    if excluded:
+        return _check(base, "skipped", note("excluded_from_candidate"), [])
     if (found := _judged(base, other)) is None:
         return None
     changed = what_changed(base, other) if other and found[0] == "broken" else []
@@ -46,10 +48,6 @@ def _lost_share(row: Row) -> float:
 def new_row(row: Row) -> Check:
     outcome: Outcome = "skipped" if row.ranked or row.status == "unsupported" else "broken"
     return _check(row, outcome, note("new_row", status=row.status), [])
-
-
-def excluded_row(row: Row) -> Check:
-    return _check(row, "skipped", note("excluded_from_candidate"), [])
 
 
 def _check(row: Row, outcome: Outcome, detail: Note, changed: list[Difference]) -> Check:

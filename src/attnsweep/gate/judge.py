@@ -52,10 +52,14 @@ def gate(
 ) -> Verdict:
     """`interleaved` sides ran in the same blocks. `fresh` holds the launches that confirm suspects."""
     pairs = line_up(baseline, candidate)
+    checks = [
+        check
+        for base, other in pairs
+        if (check := health(base, other, excluded=interleaved and candidate.excludes(base.cell)))
+    ]
     running = [(base, other) for base, other in pairs if other and base.ranked and other.ranked]
     interleaved = interleaved and all(were_interleaved(*pair) for pair in running)
     trials = _trials([pair for pair in running if not unlike(*pair)], rules)
-    checks = [check for base, other in pairs if (check := health(base, other))]
     checks += [_nothing_to_lose(trial) for trial in trials if trial.starts_at_zero]
     trials = [trial for trial in trials if not trial.starts_at_zero]
     series = [_series(trial, rules, interleaved) for trial in trials]

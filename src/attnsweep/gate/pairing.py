@@ -21,13 +21,18 @@ def side(results: Results, axis: str, label: str) -> Results:
         raise UserError(
             f"{results.source}: {axis} has no value '{label}'. {suggest(label, results.axes[axis])}"
         )
+
+    def rest(labels: dict[str, str]) -> dict[str, str]:
+        return {name: value for name, value in labels.items() if name != axis}
+
     rows = []
     for row in results.rows:
         if row.cell.labels[axis] == label:
-            labels = {name: value for name, value in row.cell.labels.items() if name != axis}
+            labels = rest(row.cell.labels)
             rows.append(replace(row, cell=replace(row.cell, name=cell_name(labels), labels=labels)))
     axes = {name: labels for name, labels in results.axes.items() if name != axis}
-    return replace(results, source=f"{results.source}:{axis}={label}", axes=axes, rows=rows)
+    planned = results.planned and [rest(each) for each in results.planned if each[axis] == label]
+    return replace(results, source=f"{results.source}:{axis}={label}", axes=axes, rows=rows, planned=planned)
 
 
 def line_up(baseline: Results, candidate: Results) -> list[Pair]:
