@@ -9,14 +9,15 @@ import torch
 from msgspec.structs import replace
 
 from attnsweep.base.errors import MachineError, one_line
+from attnsweep.engines.known import ENGINES
 from attnsweep.kernels import timing
 from attnsweep.kernels.calls import CALLS, Unsupported
 from attnsweep.kernels.cases import PAGE_SIZE, Case
 from attnsweep.kernels.problem import Problem
 from attnsweep.kernels.reference import relative_error
-from attnsweep.models.dimensions import config_of, dimensions
-from attnsweep.models.model_config import count, language_model
+from attnsweep.models.dimensions import dimensions
 from attnsweep.schema.kernels import KernelRow
+from attnsweep.schema.suite import Setup
 
 # Right kernels stay under half of these; one that reads the wrong pages is near 1.4.
 _MOST_ERROR = {"bf16": 0.02, "fp8": 0.12}
@@ -26,7 +27,7 @@ class Harness:
     def __init__(self, model: str) -> None:
         self._model, self._size = model, dimensions(model)
         self._page_size = _page_size()
-        self._longest = count(language_model(config_of(model)), "max_position_embeddings", 0)
+        self._longest = ENGINES["vllm"].context_limit(Setup(engine="vllm", model=model)) or 0
         self._copy_bytes_per_s = timing.copy_bytes_per_s()
         bf16_flops = timing.matrix_flops(fp8=False) or math.nan
         self._flops = {"bf16": bf16_flops, "fp8": timing.matrix_flops(fp8=True) or bf16_flops}
