@@ -1,5 +1,7 @@
 """The real capacity search against simulated servers of known speed. Run it for the table in the docs."""
 
+import bisect
+import functools
 import heapq
 from dataclasses import dataclass, field
 from types import SimpleNamespace
@@ -13,6 +15,7 @@ from attnsweep.schema.launch import Window
 from attnsweep.schema.requests import ClientHealth, Measurement, RequestRecord
 from attnsweep.schema.suite import Point
 from attnsweep.schema.workload import Load, Workload
+from attnsweep.workloads.background import longest_first
 from attnsweep.workloads.requests import Request
 
 RATE = 30.0  # the most requests that each server completes in a second
@@ -52,6 +55,7 @@ SERVERS = {
     "one at a time": (slots(1), (8, 8)),
     "queues after the first token": (slots(3, first_token_at_once=True), (8, 8)),
     "batches": (batching, (32, 32)),
+    "batches, quick steps": (functools.partial(batching, most=16, fixed_s=0.007), (64, 64)),
     "batches, unlike lengths": (batching, (2, 62)),
 }
 
@@ -73,15 +77,18 @@ class Bench:
 
     def measure(self, point, sample):
         drawn, load = sample(False), point.load
-        ramp = drawn.background
-        opened_s = ramp[-1].at_s if ramp else 0.0
-        closed_s = opened_s + drawn.requests[-1].at_s
-        parts = ((0.0, ramp), (opened_s, drawn.requests), (closed_s, ramp))
-        due_s = [since_s + each.at_s for since_s, part in parts for each in part]
-        lengths = [each.output_len for _, part in parts for each in part]
+        timed, count = drawn.requests, len(drawn.requests)
+        untimed = longest_first(drawn.background) if load.steady else []
+        rounds_s = [
+            n // count * timed[-1].at_s + timed[n % count].at_s for n in range(count + 2 * len(untimed))
+        ]
+        opened_s = self.ramp_s(rounds_s, untimed) if load.steady else 0.0
+        start, closed_s = min(bisect.bisect(rounds_s, opened_s), len(untimed)), opened_s + timed[-1].at_s
+        end = start + count
+        sent = [*untimed[:start], *(timed[n % count] for n in range(start, end)), *untimed[start:]]
+        due_s, lengths = rounds_s[: len(sent)], [each.output_len for each in sent]
         times = self.serve(due_s, lengths, sum(self.lengths) / 2)
         records = [self.record(*each, load.rate) for each in zip(due_s, lengths, times, strict=True)]
-        start, end = len(ramp), len(ramp) + len(drawn.requests)
         measurement = Measurement(
             records=records[start:end],
             untimed=records[:start] + records[end:],
@@ -91,6 +98,12 @@ class Bench:
         steady = steady_window(measurement, load)
         window = Window(point="p", duration_s=measurement.duration_s, client=ClientHealth(), steady=steady)
         return window, measurement
+
+    def ramp_s(self, due_s, untimed):
+        """As in the client, it is over once all that were sent before the first reply ended have ended."""
+        lengths = [each.output_len for each in untimed]
+        ends_s = [end_s for _, end_s in self.serve(due_s[: len(lengths)], lengths, sum(self.lengths) / 2)]
+        return max(ends_s[: bisect.bisect(due_s, min(ends_s))])
 
     def record(self, due_s, length, times_s, rate):
         self.sent += 1

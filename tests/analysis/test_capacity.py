@@ -41,6 +41,11 @@ def test_in_a_short_trial_a_bunch_of_arrivals_is_neither_overload_nor_capacity(s
     assert 0.75 < min(shares) <= max(shares) < 1.07
 
 
+def test_a_steady_trial_of_a_few_replies_length_is_not_misled_by_where_arrivals_bunch():
+    shares = [share_found("batches, quick steps", 2, True, seed) for seed in range(20)]
+    assert 0.85 < min(shares) <= max(shares) < 1.02
+
+
 @both_ways
 def test_capacity_and_goodput_never_exceed_throughput(steady):
     found = searched_figures(*searched(queue(), 1.5, steady, {"p99_ttft_ms": 2000}))

@@ -1,11 +1,13 @@
 """Steady loads over real sockets. The scripted server's pace makes the right figures known."""
 
 import json
+import math
 
 import pytest
 from support import SHAPE, WORKLOAD, attnsweep, serving, summary, write_runner
 
 from attnsweep import ClientOptions, Load, UserError, Workload, measure
+from attnsweep.workloads.arrivals import arrival_times
 
 FORTY = Workload(input_len=(8, 8), output_len=(40, 40))
 
@@ -50,6 +52,34 @@ def test_an_open_loop_leaves_out_its_ramp_and_drain(url):
     assert open_at(found, found.window_s[0]) >= 12
     assert open_at(found, max(record.ended_s for record in found.records) - 0.03) >= 12
     assert result.figures["request_throughput"] == pytest.approx(20, rel=0.1)  # from idle it would be 11
+
+
+@pytest.mark.parametrize("processes", [1, 2])
+def test_the_same_arrivals_precede_an_open_loops_window_and_its_end(url, processes):
+    load = {"rate": 20, "burstiness": 0.2, "requests": 30}
+    result = run(url, processes=processes, **load)
+    found, (start_s, end_s) = result.measurement, result.measurement.window_s
+    planned_s = arrival_times(30, 20, 0.2, seed=0)
+    for record, at_s in zip(found.records, planned_s, strict=True):  # each keeps its own place in the round
+        assert start_s < record.due_s <= end_s
+        assert math.remainder(record.due_s - at_s, 1.5) == pytest.approx(0, abs=1e-6)
+    ramp_s = sorted(record.due_s for record in found.untimed if record.due_s < start_s - 0.05)
+    assert ramp_s == pytest.approx([*planned_s, *(1.5 + at_s for at_s in planned_s)][: len(ramp_s)])
+    assert len(ramp_s) > 1
+    assert result.figures["request_throughput"] == pytest.approx(20, rel=0.1)
+
+
+def test_an_open_loops_ramp_lasts_for_a_long_reply_though_short_ones_end_sooner(url):
+    found = run(url, Workload(input_len=(8, 8), output_len=(2, 80)), rate=10, burstiness=None, requests=3)
+    longest = max(found.measurement.untimed, key=lambda record: record.asked_output_tokens)
+    assert longest.output_tokens > 70
+    assert longest.ended_s <= found.measurement.window_s[0]
+
+
+def test_a_window_that_ends_in_a_lull_has_not_run_out_of_prompts(url):
+    result = run(url, rate=2, burstiness=None, duration_s=1.5)  # from 1.8 to 3.3 s, and the last is due at 3
+    assert result.figures["completed"] == 3
+    assert not [warning for warning in result.warnings if "ran out" in warning]
 
 
 def test_a_duration_counts_from_the_end_of_the_ramp(url):

@@ -81,7 +81,7 @@ def searched_figures(window: Window, records: Sequence[RequestRecord], point: Po
         rate = min(rate, max(0, window.steady.timed + before - after) / over_s)
     mean_output_len = (found["total_output_tokens"] or 0) / (found["completed"] or 1)
     if point.goodput_ms:
-        found["request_goodput"] = (found["request_goodput"] or 0) * rate / (completed_rps or 1)
+        found["request_goodput"] = (found["request_goodput"] or 0) / (completed_rps or 1) * rate
     return found | {CAPACITY: rate, "capacity_tokens_per_s": rate * mean_output_len}
 
 

@@ -71,6 +71,8 @@ def caveats(measurement: Measurement, workload: Workload, load: Load, requests: 
     if load.duration_s and not load.replay and len(begun) == len(requests):
         start_s = measurement.window_s[0] if measurement.window_s else 0.0
         last_s = max(record.sent_s or start_s for record in measurement.records) - start_s
+        if load.paced and load.steady:  # its window may end in a lull
+            last_s = measurement.duration_s
         if last_s < 0.9 * load.duration_s and not _pausing(measurement.records):
             notes.append(
                 note("prompts_ran_out", count=len(requests), after_s=last_s, duration_s=load.duration_s)

@@ -22,7 +22,7 @@ from attnsweep.client.target import Target
 from attnsweep.models.tokenizer import Tokenizer
 from attnsweep.schema.requests import Measurement
 from attnsweep.schema.workload import Load, Workload
-from attnsweep.workloads.background import staggered
+from attnsweep.workloads.background import longest_first, staggered
 from attnsweep.workloads.conversation import Conversation
 from attnsweep.workloads.requests import Request
 from attnsweep.workloads.script import Extent, Shelf
@@ -75,11 +75,11 @@ class Client:
                 plan.conversations = self._conversations(workload, load, requests, background, pool.shelf)
             elif load.steady:
                 starters = [] if load.paced else staggered(background, load.concurrency or 1)
-                untimed[: len(starters)] = starters
+                untimed = longest_first(background) if load.paced else starters + untimed[len(starters) :]
                 plan.background = Background(
                     bodies=self._bodies(workload, untimed),
                     starters=len(starters),
-                    due_s=[request.at_s for request in untimed],
+                    due_s=None if load.rate and not load.replay else [each.at_s for each in background],
                 )
             workers = _hand_out(plan, slots, pool)
             yield Prepared(workers, requests, self.tokenizer, self.options.keep_text, load, untimed)

@@ -22,7 +22,7 @@ class Background(msgspec.Struct, kw_only=True):
 
     bodies: list[bytes]
     starters: int  # so many at the front have short replies, and are sent once
-    due_s: list[float]
+    due_s: list[float] | None  # None: the timed requests' schedule, which the window then joins part-way
     share: int = 0
     shares: int = 1
 

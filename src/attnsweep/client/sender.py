@@ -62,20 +62,24 @@ class Sender:
     def now_s(self) -> float:
         return perf_counter() - self.origin
 
-    async def send_timed(self, start_s: float = 0.0) -> None:
-        async for index, due_s, free_s in self.when_due(start_s):
+    async def send_timed(self, start_s: float = 0.0, first: int = 0) -> None:
+        async for index, due_s, free_s in self.when_due(start_s, first):
             self.start(index, self.plan.bodies[index], due_s, free_s, timed=True)
 
-    async def when_due(self, start_s: float = 0.0) -> AsyncIterator[tuple[int, float, float]]:
-        """The index of each that this process takes, when it was due, and when its slot became free."""
+    async def when_due(self, start_s: float = 0.0, first: int = 0) -> AsyncIterator[tuple[int, float, float]]:
+        """The index of each that this process takes, when it was due, and when its slot became free.
+
+        Those before `first` come last, in the schedule's next round.
+        """
         plan = self.plan
         while True:
             free_s = await self.free_slot()
             time_is_up = plan.duration_s and self.now_s() - start_s >= plan.duration_s
-            if time_is_up or self.gave_up or (index := take_turn(self._turns_fd)) is None:
+            if time_is_up or self.gave_up or (turn := take_turn(self._turns_fd)) is None:
                 self.release_slot(free_s)
                 return
-            due_s = start_s + plan.due_s[index]
+            rounds, index = divmod(first + turn, len(plan.due_s))
+            due_s = start_s + rounds * plan.due_s[-1] + plan.due_s[index]
             await sleep_until(self.origin + due_s)
             yield index, due_s, free_s
             await asyncio.sleep(0)  # in a burst, let arriving tokens be stamped between two sends

@@ -2,9 +2,13 @@
 
 Its parent opens the window once every process says that its ramp is over, and closes it once every
 process says that its timed requests have ended.
+
+At a set rate, the timed requests' schedule repeats from the ramp to the tail, and the window is one round
+of it. The same arrivals then precede its start and its end, so a bunch of them can't look like a backlog.
 """
 
 import asyncio
+import bisect
 import contextlib
 import itertools
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -31,7 +35,10 @@ class SteadyLoad:
             await asyncio.wait(self._first_requests)
             self._tell_parent()
             opened_s = await self._words.get()
-        await self._sender.send_timed(opened_s)
+        if self._background.due_s is None:
+            await self._sender.send_timed(*_joining(self._sender.plan.due_s, opened_s))
+        else:
+            await self._sender.send_timed(opened_s)
         async with self._load_kept_on(since_s=opened_s + self._sender.plan.due_s[-1]):
             await self._sender.timed_ended()
             self._tell_parent()
@@ -47,7 +54,7 @@ class SteadyLoad:
 
     async def _send_untimed(self, since_s: float) -> None:
         sender = self._sender
-        for due_s in _arrivals_s(self._background, since_s):
+        for due_s in _arrivals_s(self._background, self._background.due_s or sender.plan.due_s, since_s):
             await sleep_until(sender.origin + due_s)
             free_s = await sender.free_slot()
             if sender.gave_up:
@@ -67,11 +74,17 @@ def _indices(background: Background) -> Iterator[int]:
     return itertools.islice(every, background.share, None, background.shares)
 
 
-def _arrivals_s(background: Background, since_s: float) -> Iterator[float]:
+def _joining(schedule_s: list[float], at_s: float) -> tuple[float, int]:
+    """When the round of a repeating schedule began, and which of its requests is due next."""
+    into_s = at_s % schedule_s[-1]
+    return at_s - into_s, bisect.bisect_right(schedule_s, into_s)
+
+
+def _arrivals_s(background: Background, schedule_s: list[float], since_s: float) -> Iterator[float]:
     """This process's share of an open loop's schedule, which repeats. In a closed loop, all are due."""
-    if not (period_s := background.due_s[-1]):
+    if not (period_s := schedule_s[-1]):
         return itertools.repeat(0.0)
     rounds = itertools.count(int(since_s / period_s))
-    every = (number * period_s + due_s for number in rounds for due_s in background.due_s)
+    every = (number * period_s + due_s for number in rounds for due_s in schedule_s)
     own = itertools.islice(every, background.share, None, background.shares)
     return (due_s for due_s in own if due_s >= since_s)

@@ -14,7 +14,7 @@ from attnsweep.schema.requests import Measurement
 from attnsweep.schema.suite import Aim, Point
 from attnsweep.schema.workload import Load
 from attnsweep.workloads.background import background_count
-from attnsweep.workloads.requests import Request, Sample
+from attnsweep.workloads.requests import Sample
 from attnsweep.workloads.sample import scheduled
 
 _FEWEST_REQUESTS = 6
@@ -33,11 +33,9 @@ def search(
     seed = bench.prompts.suite.seed
 
     def sample(load: Load, _fresh: bool) -> Sample:
-        def take(count: int, seed: int) -> list[Request]:
-            return scheduled(list(itertools.islice(prompts, count)), load.rate, load.burstiness, seed)
-
+        timed = scheduled(list(itertools.islice(prompts, load.requests)), load.rate, load.burstiness, seed)
         untimed = background_count(point.workload, load) if load.steady else 0
-        return Sample(take(load.requests or 0, seed), background=take(untimed, seed + 1))
+        return Sample(timed, background=list(itertools.islice(prompts, untimed)))
 
     trials: list[Trial] = []
     best: tuple[Window, Measurement] | None = None

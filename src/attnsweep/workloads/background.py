@@ -24,6 +24,12 @@ def background_count(workload: Workload, load: Load) -> int:
     return max(fewest, min(wanted, _MOST_PROMPT_TOKENS // input_len))
 
 
+def longest_first(background: Sequence[Request]) -> list[Request]:
+    """An open loop's ramp lasts for its first reply, and a server fills for as long as the longest takes."""
+    at = max(range(len(background)), key=lambda index: background[index].output_len)
+    return [background[at], *background[:at], *background[at + 1 :]]
+
+
 def staggered(background: Sequence[Request], slots: int) -> list[Request]:
     """A first request for each slot, with as much of its reply left as it would have on a busy server.
 
