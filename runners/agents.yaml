@@ -20,7 +20,7 @@ workloads:
     output_len: 128
     think_time: {min: 1s, max: 3s}    # equal pauses would keep replies that meet together
     concurrency: [12, 24]
-    requests: 1              # one conversation's worth: 24 timed turns
+    requests: 3              # three conversations' worth: 72 timed turns
     steady: on
 launches: 3
 profile: on

@@ -4,14 +4,19 @@ import pytest
 from stored_runs import served, stored_run
 
 from attnsweep.analysis.analyse import analyse
+from attnsweep.analysis.conversations import conversation_figures
 from attnsweep.analysis.sources import open_results
+from attnsweep.analysis.work_done import work_done
 from attnsweep.report import build
 from attnsweep.report.document import to_markdown
 from attnsweep.report.notes import sentences
 from attnsweep.report.sections.answer import every_answer
 from attnsweep.schema.evidence import Counters
-from attnsweep.schema.launch import Steady, Trial
+from attnsweep.schema.launch import Steady, Trial, Window
 from attnsweep.schema.notes import note
+from attnsweep.schema.requests import ClientHealth, Measurement, RequestRecord
+from attnsweep.schema.suite import Point
+from attnsweep.schema.workload import Load, Workload
 
 SPOILED = {"spoiled": [note("compiled", "_k")]}
 SEARCH = {"rate": None, "requests": None, "limits": {"p99_ttft_ms": 100}}
@@ -55,6 +60,16 @@ def test_the_cell_that_did_as_asked_is_the_standard_even_when_outnumbered(tmp_pa
     found = analysed(tmp_path, {"a": served(5), "b": served(5, ttft_ms=5), "whole": served()})
     assert found.answers[0].leader.cell.name == "whole"
     assert [(pair.contrast.base, pair.contrast.value) for pair in found.comparisons.pairs] == [("a", "b")]
+
+
+def test_conversations_are_told_apart_by_the_hit_rate_of_their_timed_turns():
+    point = Point(name="p", workload_name="w", workload=Workload(dataset="agent"), load=Load(steady=True))
+    timed = [RequestRecord(index=0, turn=1, turns=2, input_tokens=1000, cached_tokens=945)]
+    found = conversation_figures(Measurement(records=timed, health=ClientHealth()), Counters())
+    window = Window(
+        point="p", duration_s=1, client=ClientHealth(), conversations=found, **hits(945), **steady(20)
+    )
+    assert work_done("m", point, [(window, timed)]).cache_share == 0.945
 
 
 def test_short_replies_win_no_search(tmp_path):

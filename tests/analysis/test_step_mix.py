@@ -19,9 +19,9 @@ def reply(sent_ms, first_ms, gaps_ms=(), input_tokens=1000, tokens_per_event=1):
     )
 
 
-def mix_of(timed, untimed=(), **counters):
+def mix_of(timed, untimed=(), hit_rate=None, **counters):
     measurement = Measurement(records=timed, untimed=list(untimed), health=ClientHealth())
-    return step_mix(measurement, Counters(**counters), prefill_chunk=8192)
+    return step_mix(measurement, Counters(**counters), prefill_chunk=8192, hit_rate=hit_rate)
 
 
 @pytest.mark.parametrize("around_ms", [(8, 40, 8), (24, 24, 8), (45, 3, 8), (45, 3, 5)])
@@ -71,3 +71,19 @@ def test_an_event_of_two_tokens_is_one_step_only_with_drafts():
 def test_no_decode_step_is_timed_while_a_prompt_always_waits():
     assert mix_of([reply(0, 100, [30] * 10)], [reply(50, 500)]).decode_ms is None
     assert mix_of([reply(0, 100)]) is None
+
+
+def test_the_histories_that_a_ramp_read_do_not_count_against_the_timed_turns():
+    timed, history, turn = (
+        reply(5000, 5100, [8, 8, 60, 8]),
+        reply(0, 900, input_tokens=30000),
+        reply(5110, 5176),
+    )
+    mix = mix_of([timed], [history, turn], hit_rate=0.95, cache_hit_tokens=1900)
+    assert mix.prompt_tokens == pytest.approx(50)
+
+
+def test_a_step_holds_the_replies_that_ran_beside_the_timed_one():
+    beside, earlier = reply(0, 140, [8] * 9, input_tokens=4995), reply(0, 50, [8] * 5, input_tokens=77777)
+    mix = mix_of([reply(0, 100, [8] * 10, input_tokens=1000)], [beside, earlier])
+    assert (mix.running, mix.context_tokens) == pytest.approx((1.5, 1005.5 + 5000 / 2))

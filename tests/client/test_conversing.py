@@ -135,15 +135,20 @@ def test_a_conversation_that_is_used_again_is_not_answered_from_its_earlier_self
 @pytest.mark.parametrize("processes", [1, 2])
 def test_a_steady_load_joins_conversations_part_way_and_times_every_turn_alike(hold, processes):
     workload = replace(AGENT, turns=(8, 8), think_time_s=(0.06, 0.06))
-    seen, measurement, found, notes = hold(workload, Load(concurrency=8, requests=4, steady=True), processes)
+    seen, measurement, found, notes = hold(workload, Load(concurrency=8, requests=5, steady=True), processes)
     primed = [each for each in seen if each.body["max_completion_tokens"] == 1]
     assert primed == seen[:7]
     assert sorted(len(each.messages) // 2 for each in primed) == list(range(1, 8))
-    assert len(measurement.records) == 32
+    assert len(measurement.records) == 40
     assert set(Counter(record.turn for record in measurement.records)) == set(range(8))
     assert all(record.input_tokens == 60 + 26 * record.turn for record in measurement.records)
     assert (found.hit_rate, notes) == (pytest.approx(found.expected_hit_rate, abs=0.03), [])
     assert 7 * 0.06 * 0.8 < found.mean_conversation_s < 4 * 7 * 0.06
+
+
+def test_a_window_of_too_few_turns_for_its_conversations_says_so(hold):
+    *_, found, notes = hold(AGENT, Load(concurrency=8, requests=4, steady=True))
+    assert (found.timed_turns, "few_turns_timed" in notes) == (16, True)
 
 
 def test_a_steady_rate_says_when_it_began_with_too_many_conversations(hold):

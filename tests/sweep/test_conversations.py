@@ -33,7 +33,7 @@ def test_a_sweep_reports_conversations_and_no_point_inherits_anothers_cache(tmp_
         assert float(found[point]["hit_rate"]) == float(found[point]["expected_hit_rate"]) > 0.3
         assert (found[point]["conversations"], found[point]["completed"]) == ("2", "4")
     assert float(found["held/capacity"]["capacity_conversations"]) == 0
-    assert "With 1 live conversations, median E2EL was" in output
+    assert "With 1 live conversation, median E2EL was" in output
     assert (tmp_path / "out" / "plots" / "ttft_by_context.png").exists()
 
 

@@ -206,8 +206,9 @@ def _observation(
     figures |= columns(window.conversations, figures["output_throughput"])
     flags = {"spoiled": bool(window.spoiled), "client-bound": window.client_bound}
     flags["without capacity in a launch"] = figures.get(CAPACITY) == 0
-    drifted = any(each.code == "live_conversations_drift" for each in window.notes)
-    flags["unsteady"] = drifted or any(unsteadiness(window.steady))
+    noted = {each.code for each in window.notes}
+    flags["unsteady"] = "live_conversations_drift" in noted or any(unsteadiness(window.steady))
+    flags["timed over few turns"] = "few_turns_timed" in noted
     flags["off its hit rate"] = bool(window.conversations and hit_rate_gap(window.conversations))
     flags[FEW_DRAFTS] = any(each.severity == "degraded" and each.code in DRAFTING_FAULTS for each in findings)
     return Observation(

@@ -15,6 +15,8 @@ from attnsweep.schema.workload import Load
 MOST_HIT_RATE_GAP = 0.03
 _BINS, _FEWEST_IN_A_BIN = 6, 3
 _HARMLESS_DRIFT_SHARE = 0.25
+# A window's edges cut each of n conversations part-way, so its work varies by a share of √n turns.
+_TURNS_FOR_EDGES = 12
 
 
 def conversation_figures(measurement: Measurement, counters: Counters) -> ConversationFigures | None:
@@ -54,8 +56,8 @@ def conversation_notes(found: ConversationFigures | None, load: Load, joined: in
     elif gap := hit_rate_gap(found):
         code = "fewer_hits" if gap < 0 else "more_hits"
         yield note(code, counted=found.hit_rate or 0.0, expected=found.expected_hit_rate or 0.0)
-    if found.timed_turns < joined:
-        yield note("window_shorter_than_a_turn", count=found.timed_turns, live=joined)
+    if found.timed_turns < (enough := max(joined, math.ceil(_TURNS_FOR_EDGES * math.sqrt(joined)))):
+        yield note("few_turns_timed", count=found.timed_turns, live=joined, enough=enough)
     if load.steady and load.rate and found.mean_conversation_s:
         settled = min(load.rate * found.mean_conversation_s, load.concurrency or math.inf)
         if abs(settled - joined) > max(2 * math.sqrt(settled), _HARMLESS_DRIFT_SHARE * settled):

@@ -18,14 +18,24 @@ from attnsweep.schema.requests import Measurement, RequestRecord
 _FEWEST_CLEAR_SHARE = 0.02
 
 
-def step_mix(measurement: Measurement, counters: Counters, prefill_chunk: int) -> StepMix | None:
-    """None if no timed reply had a second token."""
+def step_mix(
+    measurement: Measurement, counters: Counters, prefill_chunk: int, hit_rate: float | None = None
+) -> StepMix | None:
+    """None if no timed reply had a second token.
+
+    `hit_rate` is that of the timed span, for a load whose ramp dilutes the `counters`.
+    """
     replies = [record for record in measurement.records if record.itl_us and record.e2el_ms != record.ttft_ms]
     if not replies:
         return None
-    prompts = _Prompts([*measurement.records, *measurement.untimed], counters, prefill_chunk)
+    every = [*measurement.records, *measurement.untimed]
+    read = sorted((record for record in every if record.ttft_ms is not None), key=_first_token_s)
+    if hit_rate is None:
+        hit_rate = (counters.cache_hit_tokens or 0) / max(1, sum(each.input_tokens or 0 for each in read))
+    prompts, batch = _Prompts(every, read, hit_rate, prefill_chunk), _Batch(read)
     gaps = mixed_steps = clear = 0
     prompt_tokens = clear_s = 0.0
+    held = np.zeros(2)
     for reply in replies:
         gaps_s = np.frombuffer(reply.itl_us, np.uint32) / 1e6
         events_s = _first_token_s(reply) + np.append(0.0, np.cumsum(gaps_s))
@@ -33,6 +43,7 @@ def step_mix(measurement: Measurement, counters: Counters, prefill_chunk: int) -
         far = prompts.are_far_from(events_s)
         gaps, mixed_steps, prompt_tokens = gaps + len(gaps_s), mixed_steps + steps, prompt_tokens + tokens
         clear, clear_s = clear + int(far.sum()), clear_s + float(gaps_s[far].sum())
+        held += batch.held_at(events_s[1:] - gaps_s / 2).sum(axis=0)
     tokens = max(gaps, sum((reply.output_tokens or 1) - 1 for reply in replies))
     return StepMix(
         replies=len(replies),
@@ -42,16 +53,38 @@ def step_mix(measurement: Measurement, counters: Counters, prefill_chunk: int) -
         mixed_steps=mixed_steps,
         prompt_tokens=prompt_tokens,
         decode_ms=clear_s / clear * 1e3 if clear > _FEWEST_CLEAR_SHARE * gaps else None,
+        running=float(held[0]) / gaps,
+        context_tokens=float(held[1]) / gaps,
     )
+
+
+class _Batch:
+    """The replies that ran together. Each counts with the context that it has half-way through."""
+
+    def __init__(self, read: Sequence[RequestRecord]) -> None:
+        first_s = np.array([_first_token_s(record) for record in read])
+        last_s = np.array([(record.sent_s or 0.0) + (record.e2el_ms or 0.0) / 1e3 for record in read])
+        sizes = np.array([(1, (r.input_tokens or 0) + (r.output_tokens or 0) / 2) for r in read], float)
+        order = np.argsort(changes_s := np.append(first_s, last_s))
+        self._changes_s = changes_s[order]
+        self._held = np.cumsum(np.vstack([(0, 0), np.vstack([sizes, -sizes])[order]]), axis=0)
+
+    def held_at(self, at_s: NDArray[np.float64]) -> NDArray[np.float64]:
+        """For each instant, the replies, and the tokens of their contexts."""
+        return self._held[np.searchsorted(self._changes_s, at_s)]
 
 
 class _Prompts:
     """Every prompt that was read, in the order of their first tokens."""
 
-    def __init__(self, records: Sequence[RequestRecord], counters: Counters, prefill_chunk: int) -> None:
-        read = sorted((record for record in records if record.ttft_ms is not None), key=_first_token_s)
-        lengths = np.array([record.input_tokens or 0 for record in read], float)
-        self._tokens = lengths * max(0.0, 1 - (counters.cache_hit_tokens or 0) / max(1.0, lengths.sum()))
+    def __init__(
+        self,
+        records: Sequence[RequestRecord],
+        read: Sequence[RequestRecord],
+        hit_rate: float,
+        prefill_chunk: int,
+    ) -> None:
+        self._tokens = np.array([record.input_tokens or 0 for record in read]) * max(0.0, 1 - hit_rate)
         self._steps = self._tokens // (prefill_chunk or np.inf) + 1  # replies take a part of each chunk
         self._first_s = np.array([_first_token_s(record) for record in read])
         self._sent_s = np.sort([record.sent_s for record in records if record.sent_s is not None])

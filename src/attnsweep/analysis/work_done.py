@@ -82,6 +82,8 @@ def _mean(values: Sequence[float], launches: int) -> Mean | None:
 
 
 def _cache_share(point: Point, window: Window, records: Sequence[RequestRecord]) -> float | None:
+    if window.conversations:  # the counters also hold the ramp, which reads whole histories
+        return window.conversations.hit_rate
     hits, steady = window.counters.cache_hit_tokens, window.steady
     total = steady.all_input_tokens if steady else sum(record.input_tokens or 0 for record in records)
     if hits is None or not total:

@@ -166,7 +166,8 @@ class Launcher:
             window, measurement = self._measure(turn, timed, point, progress)
             if self.suite.profile != "off":
                 chunk = self._prefill_chunk(bench, self.setups[turn.cell.name])
-                window = replace(window, step_mix=step_mix(measurement, window.counters, chunk))
+                hit_rate = window.conversations.hit_rate if window.conversations else None
+                window = replace(window, step_mix=step_mix(measurement, window.counters, chunk, hit_rate))
             progress.windows.append(window)
             progress.requests[point.name] = measurement.records
             check_served(bench.server, measurement, point.name)
@@ -208,7 +209,9 @@ class Launcher:
             chunk = self._prefill_chunk(bench, setup)
             for point, window in zip(self.suite.points, progress.windows, strict=True):
                 sample, timed = bench.prompts.sample(point), progress.requests[point.name]
-                plan = functools.partial(profile_load, point, sample, window, timed, chunk)
+                plan = functools.partial(
+                    profile_load, point, sample, window, timed, chunk, bench.prompts.tokenizer
+                )
                 with progress.phase("profile", f"profiling {point.name}"):
                     progress.profiles.append(taker.take(bench, point, plan))
 

@@ -3,18 +3,23 @@
 import itertools
 import math
 from dataclasses import dataclass, replace
+from statistics import fmean
 
 import numpy as np
 
 from attnsweep.analysis.capacity import capacity
 from attnsweep.base.errors import UserError
+from attnsweep.models.tokenizer import Tokenizer
 from attnsweep.schema.launch import Window
 from attnsweep.schema.requests import RequestRecord
 from attnsweep.schema.suite import Point
 from attnsweep.schema.workload import Load
+from attnsweep.workloads.agent import made_up_conversation
 from attnsweep.workloads.background import staggered
+from attnsweep.workloads.conversation import Conversation
 from attnsweep.workloads.requests import Request, Sample
 from attnsweep.workloads.sample import scheduled
+from attnsweep.workloads.script import Script, Turn
 
 _STEPS = 40
 _SETTLING_STEPS = 4  # for the first requests to arrive, and the host to get ahead of the GPU
@@ -33,14 +38,19 @@ class ProfileLoad:
 
 
 def profile_load(
-    point: Point, sample: Sample, window: Window, timed: list[RequestRecord], prefill_chunk: int
+    point: Point,
+    sample: Sample,
+    window: Window,
+    timed: list[RequestRecord],
+    prefill_chunk: int,
+    tokenizer: Tokenizer,
 ) -> ProfileLoad:
     mix = window.step_mix
     reply_steps, step_s = (mix.steps // mix.replies, mix.total_ms / mix.steps / 1e3) if mix else (0, 0.0)
     reply_s = max((record.e2el_ms or 0.0 for record in timed), default=0.0) / 1e3
     most_s = min(_LEAST_WAIT_S + 2 * (reply_s + _STEPS * step_s), _MOST_WAIT_S)
     if point.workload.conversational:
-        return _conversations(sample, reply_steps, prefill_chunk)
+        return _conversations(sample, window, timed, prefill_chunk, tokenizer)
     if point.load.paced or window.trials:  # it is as busy as it will get once the first reply has ended
         load, requests = _arrivals(point, sample, window, most_s)
         return ProfileLoad(load=load, requests=requests, skipped_steps=reply_steps, most_s=most_s)
@@ -48,7 +58,7 @@ def profile_load(
     load, requests = Load(concurrency=slots), [*sample.background, *sample.requests][: _MOST_WAVES * slots]
     if point.load.steady:
         requests[:slots] = _part_way_through(requests, slots)
-    ramp = math.ceil(sum(request.input_len for request in requests[:slots]) / (prefill_chunk or math.inf))
+    ramp = _steps_to_read(sum(request.input_len for request in requests[:slots]), prefill_chunk)
     if point.load.steady:
         return ProfileLoad(load=load, requests=requests, skipped_steps=ramp + _SETTLING_STEPS, most_s=most_s)
     # A wave reads all its prompts first, so those steps are the ones to see.
@@ -56,14 +66,44 @@ def profile_load(
     return ProfileLoad(load=load, requests=requests, skipped_steps=0, steps=steps, most_s=most_s)
 
 
-def _conversations(sample: Sample, reply_steps: int, prefill_chunk: int) -> ProfileLoad:
-    """Those that a steady load joins part-way, once their histories have been read and answered."""
-    if not sample.background:
-        raise UserError("conversations are profiled only at a given load, with `steady: on`")
-    ramp = math.ceil(sum(each.input_len for each in sample.background) / (prefill_chunk or math.inf))
-    load, requests = Load(concurrency=len(sample.background)), [*sample.background, *sample.requests]
-    requests = scheduled(requests, None, None, seed=0)
-    return ProfileLoad(load=load, requests=requests, skipped_steps=ramp + reply_steps, most_s=_MOST_WAIT_S)
+def _conversations(
+    sample: Sample, window: Window, timed: list[RequestRecord], prefill_chunk: int, tokenizer: Tokenizer
+) -> ProfileLoad:
+    """A made-up batch like the window's mean one, in which one conversation goes on to a turn of mean size.
+
+    With pauses, a batch keeps changing, so 40 steps of the real conversations would be like no others.
+    """
+    mix, found, done = window.step_mix, window.conversations, [r for r in timed if r.error is None]
+    if not (mix and found):
+        raise UserError("no timed turn had a second token")
+    count, longest = math.ceil(mix.running), max((r.input_tokens or 0) + (r.output_tokens or 0) for r in done)
+    last = sample.requests[-1]
+    shared_len = last.script().shared_len if isinstance(last, Conversation) else 0
+    context = round(mix.context_tokens / count)
+    new_len = round(fmean(r.input_tokens or 0 for r in done) * (1 - (found.hit_rate or 0.0)))
+
+    reply_len = _steps_to_read(count * context, prefill_chunk) + _SETTLING_STEPS + 2 * _STEPS
+    context = max(1, min(context, longest - reply_len))
+    shared_len, opening_len = min(shared_len, context - 1), context - new_len - _FIRST_END_TOKENS
+    opening = Turn(messages=[], input_len=max(shared_len + 1, opening_len), output_len=_FIRST_END_TOKENS)
+    running = Turn(messages=[], input_len=context, output_len=reply_len)
+    plans = [
+        Script(turns=turns, system_len=shared_len)
+        for turns in [*[[running]] * (count - 1), [opening, running]]
+    ]
+    unread = shared_len + sum(plan.turns[0].input_len - shared_len for plan in plans)
+    return ProfileLoad(
+        load=Load(concurrency=count),
+        requests=[
+            made_up_conversation("a profile", each, tokenizer, [0], [1, n]) for n, each in enumerate(plans)
+        ],
+        skipped_steps=_steps_to_read(unread, prefill_chunk) + _SETTLING_STEPS,
+        most_s=_MOST_WAIT_S,
+    )
+
+
+def _steps_to_read(tokens: int, prefill_chunk: int) -> int:
+    return math.ceil(tokens / (prefill_chunk or math.inf))
 
 
 def _arrivals(point: Point, sample: Sample, window: Window, most_s: float) -> tuple[Load, list[Request]]:

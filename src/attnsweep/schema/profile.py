@@ -67,6 +67,8 @@ class StepMix(Struct, frozen=True, kw_only=True):
     mixed_steps: int
     prompt_tokens: float  # that the mixed steps read
     decode_ms: float | None  # the mean length of the steps far from any prompt; None if too few were
+    running: float = 0.0  # the replies in a step, on average
+    context_tokens: float = 0.0  # of those replies together
 
     @property
     def token_ms(self) -> float:

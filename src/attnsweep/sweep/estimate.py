@@ -95,7 +95,10 @@ def _point_s(pace: Pace, point: Point, warm_up: list[Request], requests: list[Re
 
 
 def _profile_s(pace: Pace, point: Point, requests: list[Request]) -> float:
-    return _TRACE_S + (point.load.concurrency or 1) * _prefill_s(pace, requests)
+    streams = float(point.load.concurrency or 1)
+    if point.workload.conversational:  # about half are in a pause, and the rest half-way through
+        streams, requests = streams / 2, [Request("", each.input_len // 2, 1) for each in requests]
+    return _TRACE_S + streams * _prefill_s(pace, requests)
 
 
 def _conversations_s(pace: Pace, point: Point, like: list[Conversation]) -> float:

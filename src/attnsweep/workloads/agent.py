@@ -43,7 +43,7 @@ def agent_conversations(
         ]
         plan = Script(turns=turns, system_len=system_len, shared_len=system_len * (number != prefix))
         seeds = [seed, salt, 5, prefix], [seed, salt, 6, number]
-        yield conversation(f"agent {number + 1}", turns, functools.partial(_written, plan, tokenizer, *seeds))
+        yield made_up_conversation(f"agent {number + 1}", plan, tokenizer, *seeds)
 
 
 def warm_up_conversation(like: Conversation, tokenizer: Tokenizer, seed: Sequence[int]) -> Conversation:
@@ -56,8 +56,14 @@ def warm_up_conversation(like: Conversation, tokenizer: Tokenizer, seed: Sequenc
         )
         for turn in like.script().turns[:2]
     ]
-    script = functools.partial(_written, Script(turns=turns), tokenizer, seed, seed)
-    return conversation("a warm-up", turns, script)
+    return made_up_conversation("a warm-up", Script(turns=turns), tokenizer, seed, seed)
+
+
+def made_up_conversation(
+    name: str, plan: Script, tokenizer: Tokenizer, system_seed: Sequence[int], seed: Sequence[int]
+) -> Conversation:
+    """Random words at the plan's lengths."""
+    return conversation(name, plan.turns, functools.partial(_written, plan, tokenizer, system_seed, seed))
 
 
 def random_text(tokenizer: Tokenizer, rng: np.random.Generator, length: int) -> str:
