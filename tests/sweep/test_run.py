@@ -138,7 +138,7 @@ def test_the_budget_stops_a_launch_in_flight(tmp_path):
     began = time.monotonic()
     output = attnsweep("run", runner, "--out", tmp_path / "out", "--budget", "25s", code=3)
     assert time.monotonic() - began < 120  # the start timeout is 900 s
-    assert "1 launches still to make" in output
+    assert "1 launch still to make" in output
     assert living(tmp_path / "pids") == []
 
 

@@ -138,8 +138,8 @@ def test_sharegpt_skips_and_counts_empty_conversations(read, bpe, who, what, use
     assert [(r.prompt, r.output_len) for r in sample.requests] == [
         (f"Be brief.\n\n{PROMPTS[0]}", bpe.count(PROMPTS[1]))
     ]
-    assert "skipped 1 empty conversations" in sentence(sample.notes[0])
-    assert "skipped 1 conversations with no reply" in sentence(sample.notes[1])
+    assert "skipped 1 empty conversation," in sentence(sample.notes[0])
+    assert "skipped 1 conversation with no reply" in sentence(sample.notes[1])
 
 
 def test_mooncake_replays_its_times_and_its_shared_blocks(read):
@@ -160,4 +160,4 @@ def test_burstgpt_counts_its_failed_requests_as_skipped(read):
     )
     sample = read("t.csv", rows, Load(replay=True), "burstgpt")
     assert [(r.at_s, r.input_len, r.output_len) for r in sample.requests] == [(0, 40, 18), (113, 20, 9)]
-    assert "skipped 1 rows" in sentence(sample.notes[0])
+    assert "skipped 1 row with" in sentence(sample.notes[0])

@@ -53,7 +53,8 @@ def run_and_report(job: Job, ray_address: str | None, accelerator: str | None) -
         show(write_report(results, job.out))
         print(f"\nReport: {job.out / 'index.html'}")
     if unmade:
-        display.say(f"The budget ended with {unmade} launches still to make. The same command resumes.")
+        left = "1 launch" if unmade == 1 else f"{unmade} launches"
+        display.say(f"The budget ended with {left} still to make. The same command resumes.")
     chosen = {cell.name for cell in job.cells}
     if any(row.status in _FAILING and row.cell.name in chosen for row in results.rows):
         return ExitCode.FAILED
