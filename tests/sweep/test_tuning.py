@@ -172,6 +172,7 @@ def test_tune_ends_with_what_to_deploy_and_never_with_wrong_output(tmp_path):
     assert "--slots 4" in found["command"]
     assert re.search(r"Deploy: .*\n.* the capacity of yours, within median TTFT 100 ms\.\n", output)
     assert f"100 requests/s needs {found['replicas']} GPU" in (out / "report.md").read_text()
+    assert f"{out} has screened 3 of them" in attnsweep("tune", runner, "--out", out, "--dry-run")
     changed = for_tuning(load_runner(str(runner), ["workloads.w.duration=1"]), None)
     with pytest.raises(UserError, match=r"never mixed: workloads\.w/capacity\.duration_s"):
         write_tuning(out, changed.suite, changed.document, Redactor())

@@ -1,5 +1,6 @@
 """`attnsweep tune`."""
 
+import functools
 import math
 from pathlib import Path
 from typing import Annotated
@@ -48,7 +49,7 @@ def tune(
 
     loaded = for_tuning(runner_for(runner, settings or [], None), workload)
     if dry_run:
-        print_commands(loaded, loaded.suite.cells, outline)
+        print_commands(loaded, loaded.suite.cells, functools.partial(outline, out=out))
     elif out is None:
         raise UserError("give --out, the folder for the results, or --dry-run.")
     else:

@@ -25,7 +25,7 @@ from attnsweep.engines.base import Say
 from attnsweep.engines.known import ENGINES
 from attnsweep.launch.inputs import SweepInputs
 from attnsweep.schema.suite import Aim, Cell, Suite
-from attnsweep.store.tuning import RACE, SCREENING, confirming
+from attnsweep.store.tuning import RACE, SCREENING, confirming, is_tuning
 from attnsweep.suite.runner import Runner
 from attnsweep.sweep.estimate import launch_guesses
 from attnsweep.sweep.job import Job
@@ -88,10 +88,14 @@ def screening_suite(suite: Suite) -> Suite:
     return replace(suite, points=[replace(point, load=load)])
 
 
-def outline(suite: Suite, inputs: SweepInputs, cells: Sequence[Cell]) -> list[str]:
-    """For a dry run."""
+def outline(suite: Suite, inputs: SweepInputs, cells: Sequence[Cell], out: Path | None = None) -> list[str]:
+    """For a dry run, of a tuning that may have been begun in `out`."""
     engine, blocks = ENGINES[suite.engine], looks(suite)
     lines = [f"{suite.name}: tuning {len(cells)} cells for {suite.points[0].name}, against {cells[0].name}"]
+    if out and is_tuning(out):
+        begun = open_standings(out)
+        done, spent = len(begun.suite.cells) - len(begun.unscreened), clock(begun.spent_gpu_s)
+        lines.append(f"{out} has screened {done} of them, and has already used {spent} of GPU time.")
     if any(cell.setup.model not in inputs.prompts for cell in cells):
         return lines
     screening = screening_suite(suite)
@@ -167,9 +171,8 @@ def _screening(standings: Standings) -> _Step:
     fewest = min(made.values())
     cells = sorted((cell for cell in made if made[cell] == fewest), key=lambda cell: len(labels[cell] - best))
     wave = cells[: _WAVE if standings.best_screened else 1]
-    return _Step(
-        SCREENING, wave, fewest + 1, f"Screening {len(wave)} of the {len(made)} cells that are left."
-    )
+    which = f"{len(wave)} of the {len(made)} cells that are left" if len(made) > 1 else "the last cell"
+    return _Step(SCREENING, wave, fewest + 1, f"Screening {which}.")
 
 
 def _confirmation(standings: Standings) -> _Step | None:
