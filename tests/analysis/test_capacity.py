@@ -46,6 +46,27 @@ def test_a_steady_trial_of_a_few_replies_length_is_not_misled_by_where_arrivals_
     assert 0.85 < min(shares) <= max(shares) < 1.02
 
 
+class Stalling(Bench):
+    """It is idle up to 10 requests/s. A little faster, it stalls towards a trial's end, and then for good."""
+
+    def measure(self, point, sample):
+        rate = point.load.rate
+        stall_s = 0 if rate <= 10 else 1 if rate < 10.5 else 99
+
+        def serve(due_s, *_):
+            return [(at_s + 0.01 + stall_s * (at_s > 1.6),) * 2 for at_s in due_s]
+
+        self.serve = serve
+        return super().measure(point, sample)
+
+
+def test_a_stall_in_the_fastest_held_trial_does_not_undo_what_a_slower_one_showed():
+    window, records, point = searched(Stalling(None, (1, 1), seed=1), 2, steady=True, first_rate=5)
+    assert max(trial.rate for trial in window.trials if not trial.missed) > 10
+    assert capacity_of((window, records, point)) == pytest.approx(10)
+    assert len(records) == 20
+
+
 @both_ways
 def test_capacity_and_goodput_never_exceed_throughput(steady):
     found = searched_figures(*searched(queue(), 1.5, steady, {"p99_ttft_ms": 2000}))

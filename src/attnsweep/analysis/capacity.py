@@ -62,8 +62,13 @@ def next_rate(trials: Sequence[Trial]) -> float | None:
 
 
 def capacity(trials: Sequence[Trial]) -> float:
-    """The highest rate that was offered and held. `searched_figures` caps it at what was completed."""
+    """The highest rate that was offered and held. `searched_figures` gives what was completed."""
     return max((trial.rate for trial in trials if not trial.missed), default=0.0)
+
+
+def best_trial(trials: Sequence[Trial]) -> Trial | None:
+    """The held one that the window is of. Where none is marked, that is the fastest."""
+    return max((trial for trial in trials if not trial.missed), key=lambda t: (t.best, t.rate), default=None)
 
 
 def searched_figures(window: Window, records: Sequence[RequestRecord], point: Point) -> Figures:
@@ -75,7 +80,8 @@ def searched_figures(window: Window, records: Sequence[RequestRecord], point: Po
         over_s = arriving_s + late_s + max(0.0, reply_s - arriving_s / _SHORTEST_TRIAL_IN_REPLIES)
     found = figures(records, over_s, point.goodput_ms, steady=window.steady)
     completed_rps = found["request_throughput"] or 0.0
-    rate = 0.0 if _unmeasured(found, point.limits_ms) else min(capacity(window.trials), completed_rps)
+    best = best_trial(window.trials)
+    rate = min(best.rate, completed_rps) if best and not _unmeasured(found, point.limits_ms) else 0.0
     if window.steady and rate:  # its throughput counts replies that have only begun
         before, after = window.steady.backlog or (0, 0)
         rate = min(rate, max(0, window.steady.timed + before - after) / over_s)
@@ -88,9 +94,9 @@ def searched_figures(window: Window, records: Sequence[RequestRecord], point: Po
 def search_notes(trials: Sequence[Trial]) -> list[Note]:
     if not trials:
         return []
-    if not capacity(trials):
+    if not (best := best_trial(trials)):
         return [note("no_capacity", "", *trials[-1].missed, rate=trials[-1].rate)]
-    held, refused = {trial.rate: trial for trial in trials if not trial.missed}, _lowest_refused(trials)
+    held, refused = {trial.rate for trial in trials if not trial.missed}, _lowest_refused(trials)
     notes = [
         note("trial_repeated", "", *t.missed, rate=t.rate) for t in trials if t.missed and t.rate in held
     ]
@@ -100,8 +106,7 @@ def search_notes(trials: Sequence[Trial]) -> list[Note]:
         notes.append(note("losses_ended_search", "", *refused.missed, rate=refused.rate))
     elif all(reason.code == "quoted" for reason in refused.missed):  # an older format's, in its own words
         notes.append(note("search_ended", "", *refused.missed, rate=refused.rate))
-    count = held[max(held)].requests
-    return [*notes, note("short_trial", count=count)] if count < 100 else notes
+    return [*notes, note("short_trial", count=best.requests)] if best.requests < 100 else notes
 
 
 def best_trial_notes(window: Window, records: Sequence[RequestRecord], point: Point) -> Iterator[Note]:

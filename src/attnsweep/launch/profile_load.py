@@ -7,7 +7,7 @@ from statistics import fmean
 
 import numpy as np
 
-from attnsweep.analysis.capacity import capacity
+from attnsweep.analysis.capacity import best_trial
 from attnsweep.base.errors import UserError
 from attnsweep.models.tokenizer import Tokenizer
 from attnsweep.schema.launch import Window
@@ -109,7 +109,7 @@ def _steps_to_read(tokens: int, prefill_chunk: int) -> int:
 def _arrivals(point: Point, sample: Sample, window: Window, most_s: float) -> tuple[Load, list[Request]]:
     load, requests = point.load, sample.requests
     if window.trials:
-        rate = capacity(window.trials) or window.trials[-1].rate
+        rate = (best_trial(window.trials) or window.trials[-1]).rate
         load, requests = Load(rate=rate), scheduled(requests, rate, load.burstiness, seed=0)
     elif load.steady:
         requests = sample.background

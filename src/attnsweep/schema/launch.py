@@ -66,6 +66,7 @@ class Trial(Struct, frozen=True, kw_only=True):
     rate: float
     requests: int
     missed: list[Note]  # why the server did not hold it; empty if it did
+    best: bool = False  # of those held, it completed requests fastest
 
     def __post_init__(self) -> None:
         quote_sentences(self, "missed")
