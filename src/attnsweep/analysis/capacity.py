@@ -67,7 +67,7 @@ def capacity(trials: Sequence[Trial]) -> float:
 
 
 def best_trial(trials: Sequence[Trial]) -> Trial | None:
-    """The held one that the window is of. Where none is marked, that is the fastest."""
+    """The held one that the window is of. Where none is marked, that is the one at the highest rate."""
     return max((trial for trial in trials if not trial.missed), key=lambda t: (t.best, t.rate), default=None)
 
 
@@ -110,11 +110,11 @@ def search_notes(trials: Sequence[Trial]) -> list[Note]:
 
 
 def best_trial_notes(window: Window, records: Sequence[RequestRecord], point: Point) -> Iterator[Note]:
-    if not (rate := capacity(window.trials)):
+    if not (best := best_trial(window.trials)):
         return
     # An earlier attnsweep took a limit with no samples for met.
     if reasons := _unmeasured(figures(records, window.duration_s), point.limits_ms):
-        yield note("no_capacity", "", *reasons, rate=rate)
+        yield note("no_capacity", "", *reasons, rate=best.rate)
     arriving_s, _, reply_s = _timing(records)
     if not window.steady and arriving_s < _SHORTEST_TRIAL_IN_REPLIES * reply_s:
         yield note("brief_trial", reply_s=reply_s, enough_s=math.ceil(_SHORTEST_TRIAL_IN_REPLIES * reply_s))

@@ -39,6 +39,7 @@ def print_commands(runner: Runner, cells: Sequence[Cell], outline: Outline = gri
 def run_and_report(job: Job, ray_address: str | None, accelerator: str | None) -> ExitCode:
     from attnsweep.analysis.sources import open_results
     from attnsweep.report.terminal import show
+    from attnsweep.report.wording import counted
 
     display = Display(redactor_for(job.runner.suite))
     if is_tuning(job.out):
@@ -53,7 +54,7 @@ def run_and_report(job: Job, ray_address: str | None, accelerator: str | None) -
         show(write_report(results, job.out))
         print(f"\nReport: {job.out / 'index.html'}")
     if unmade:
-        left = "1 launch" if unmade == 1 else f"{unmade} launches"
+        left = counted(unmade, "launch")
         display.say(f"The budget ended with {left} still to make. The same command resumes.")
     chosen = {cell.name for cell in job.cells}
     if any(row.status in _FAILING and row.cell.name in chosen for row in results.rows):
