@@ -22,3 +22,18 @@ def test_the_headline_is_the_published_runs():
         f"{hosts.highest - 1:.1%}",
         f"{1 - hosts.lowest:.1%}",
     ]
+
+
+def test_the_cost_of_eviction_is_the_published_runs():
+    text = (ROOT / "docs" / "conversations.md").read_text()
+    lines = re.findall(r"^\| (\d+) \| (\w+) \| Flash(\w+) \| (.*) \|$", text, re.M)
+    shown = {
+        (f"agent/c{live}", cache.lower(), backend == "Infer"): rest for live, cache, backend, rest in lines
+    }
+    assert shown == {
+        (row.point, row.cell.labels["kv_cache"], row.cell.labels["attention"] == "flashinfer"): (
+            f"{row.mean('expected_hit_rate'):.1%} | {row.mean('hit_rate'):.1%} | "
+            f"{row.mean('output_throughput'):.0f} | {row.mean('median_ttft_ms'):,.0f}"
+        )
+        for row in open_results(ROOT / "reports" / "h100-agents").rows
+    }

@@ -1,11 +1,13 @@
 """What makes a launch ok, degraded or failed."""
 
+import pytest
 from chosen import launch, records, steady, window
 
 from attnsweep.analysis.status import launch_status, lost_requests, window_findings, worst
-from attnsweep.schema.evidence import Counters, Failure, Finding
-from attnsweep.schema.launch import GpuUse, HostUse, Trial
+from attnsweep.schema.evidence import Counters, Evidence, Failure, Finding
+from attnsweep.schema.launch import GpuUse, HostUse, Machine, Trial
 from attnsweep.schema.notes import note
+from attnsweep.schema.requests import RequestRecord
 
 DRAFTING = {"asked": {"speculation": "ngram"}}
 
@@ -106,3 +108,41 @@ def test_acceptance_counts_the_tokens_that_the_counters_saw():
     counters = Counters(drafts=500, draft_tokens=1500, accepted_tokens=500)
     met = launch(**DRAFTING, acceptance_length=2, windows=[window(counters=counters)])
     assert launch_status(met, {"p": records()}) == "ok"
+
+
+def turns(*sent):
+    """Each is a conversation and its turn. A turn adds 100 tokens to the 1,000 that all share."""
+    return [
+        RequestRecord(index=index, turn=turn, sent_s=at, input_tokens=1100 + 100 * turn, reusable_tokens=1000)
+        for at, (index, turn) in enumerate(sent)
+    ]
+
+
+SIDE_BY_SIDE = turns((0, 0), (1, 0), (0, 1), (1, 1), (0, 2), (1, 2))  # 1,000 + 300 + 200 at the peak
+FEWER_HITS = note("fewer_hits", counted=0.2, expected=0.9)
+
+
+def of_hits(served, capacity, cards=1, said=FEWER_HITS):
+    effective = {"kv_capacity_tokens": Evidence(str(capacity), "")} if capacity else {}
+    machine = Machine(id="a", gpu_count=cards)
+    (found,) = findings(served, {"effective": effective, "machine": machine}, notes=[said])
+    return found
+
+
+def test_too_few_hits_are_called_eviction_when_the_live_conversations_outgrew_the_cache():
+    assert of_hits(SIDE_BY_SIDE, 1499) == note("evicted", counted=0.2, expected=0.9, held=1500, capacity=1499)
+    assert of_hits(SIDE_BY_SIDE, 1499, said=note("more_hits")).code == "more_hits"
+
+
+@pytest.mark.parametrize(
+    ("served", "capacity", "cards"),
+    [
+        pytest.param(SIDE_BY_SIDE, 1500, 1, id="they fit"),
+        pytest.param(turns((0, 0), (0, 1), (0, 2), (1, 0), (1, 1), (1, 2)), 1300, 1, id="one after another"),
+        pytest.param(SIDE_BY_SIDE[2:], 1499, 1, id="no first turn shows what is shared"),
+        pytest.param(SIDE_BY_SIDE, 0, 1, id="size not logged"),
+        pytest.param(SIDE_BY_SIDE, 1499, 2, id="perhaps two replicas"),
+    ],
+)
+def test_eviction_is_not_named_without_proof(served, capacity, cards):
+    assert of_hits(served, capacity, cards) == FEWER_HITS

@@ -64,6 +64,32 @@ def conversation_notes(found: ConversationFigures | None, load: Load, joined: in
             yield note("live_conversations_drift", joined=joined, settled=settled)
 
 
+def with_eviction_named(notes: list[Note], records: Sequence[RequestRecord], capacity: int) -> list[Note]:
+    """Too few hits have several causes. `capacity` is the KV cache's in tokens, or 0 if it is not known."""
+    if not 0 < capacity < (held := _most_held_tokens(records)):
+        return notes
+    sizes = {"held": held, "capacity": capacity}
+    return [Note("evicted", figures=n.figures | sizes) if n.code == "fewer_hits" else n for n in notes]
+
+
+def _most_held_tokens(records: Sequence[RequestRecord]) -> int:
+    """The least that the live conversations needed at their peak. Only first turns show what they share."""
+    done = sorted((r for r in records if r.turn is not None and not r.error), key=lambda r: r.sent_s or 0.0)
+    shared = max((record.reusable_tokens for record in done if record.turn == 0), default=None)
+    if shared is None:
+        return 0
+    latest = {record.index: record for record in done}
+    own: dict[int, int] = {}
+    most = total = 0
+    for record in done:
+        before, own[record.index] = own.get(record.index, 0), max(0, (record.input_tokens or 0) - shared)
+        total += own[record.index] - before
+        most = max(most, shared + total)
+        if record is latest[record.index]:
+            total -= own.pop(record.index)
+    return most
+
+
 def columns(found: ConversationFigures | None, output_throughput: float | None) -> dict[str, float | None]:
     """A search's capacity is the rate at which the conversations that it held came to an end."""
     if found is None or found.capacity_conversations is None:

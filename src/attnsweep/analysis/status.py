@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from attnsweep.analysis.capacity import search_notes
+from attnsweep.analysis.conversations import with_eviction_named
 from attnsweep.analysis.steady import unsteadiness
 from attnsweep.schema.evidence import Severity
 from attnsweep.schema.launch import Launch, Status, Window
@@ -59,12 +60,19 @@ def window_findings(launch: Launch, window: Window, records: Sequence[RequestRec
     if window.steady:  # the counters cover its untimed requests too
         output_tokens = window.steady.all_output_tokens
     return [
-        *window.notes,
+        *with_eviction_named(window.notes, records, _cache_tokens(launch, window)),
         *search_notes(window.trials),
         *unsteadiness(window.steady),
         *_disturbances(window),
         *_speculation_findings(launch, window, output_tokens),
     ]
+
+
+def _cache_tokens(launch: Launch, window: Window) -> int:
+    """0 on several cards, where the logged size may be that of one replica."""
+    logged = launch.effective.get("kv_capacity_tokens")
+    cards = window.gpu.cards if window.gpu else launch.machine.gpu_count
+    return int(logged.value) if logged and (cards or 0) <= 1 else 0
 
 
 def _disturbances(window: Window) -> Iterator[Note]:

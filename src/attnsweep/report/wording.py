@@ -69,6 +69,7 @@ def describe_point(row: Row) -> str:
     dataset = {"random": "random tokens", "text": "natural text"}.get(workload.dataset, workload.dataset)
     limits = " and ".join(f"{metric_title(metric)} {limit:g} ms" for metric, limit in point.limits_ms.items())
     sent = "conversation" if workload.conversational else "request"
+    timed = "timed for as many turns as in " if workload.conversational and load.steady else ""
     parts = [
         "one repeated token" if row.repeats_one_token else not point.imported and dataset,
         workload.prefix_len and f"a shared prefix of {workload.prefix_len}",
@@ -85,7 +86,7 @@ def describe_point(row: Row) -> str:
         load.steady and "steady",
         (limits and f"within {limits}")
         or (load.duration_s and f"for {load.duration_s:g} s")
-        or (load.requests and f"{load.requests} {sent}{'s' * (load.requests > 1)}"),
+        or (load.requests and f"{timed}{counted(load.requests, sent)}"),
     ]
     return ", ".join(str(part) for part in parts if part)
 

@@ -4,6 +4,7 @@ from itertools import starmap
 
 import numpy as np
 from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
 
 from attnsweep.analysis.results import Results
 from attnsweep.report.document import Plot
@@ -32,6 +33,8 @@ def ttft_by_context(results: Results) -> list[Plot]:
                 places = np.array([(each.context_tokens, each.median_ttft_ms) for each in bins])
                 panel.plot(*places.T, color=ink, marker=marker, markersize=4, linewidth=0.9, alpha=0.8)
         panel.set(title=point, xlabel="context, tokens", ylabel="median TTFT of later turns, ms")
+        panel.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        panel.xaxis.set_major_formatter("{x:,.0f}")
         if panel.dataLim.ymax > 10 * panel.dataLim.ymin:  # as where one cell evicts
             log_scale(panel, "y")
         else:

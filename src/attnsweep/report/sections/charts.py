@@ -9,7 +9,7 @@ from attnsweep.report.document import Block, Charts, Section, Table
 from attnsweep.report.names import load_name, plain
 from attnsweep.report.plots.curves import PER_USER, looks, per_gpu_title
 from attnsweep.report.plots.trends import trade_off
-from attnsweep.report.wording import caption, figure, heading, with_interval
+from attnsweep.report.wording import caption, heading, with_interval
 from attnsweep.schema.metrics import CAPACITY, HEADLINE
 
 _TAILS = ("p99_ttft_ms", "p99_tpot_ms", "p99_itl_ms", "p99_e2el_ms")
@@ -40,7 +40,7 @@ def charts(results: Results) -> list[Block]:
 def tails(results: Results) -> list[Section]:
     rows = [row for row in results.rows if row.ranked and any(map(row.by_block, _TAILS))]
     body = [
-        [row.point, row.cell.name, figure(row.mean("completed"))]
+        [row.point, row.cell.name, f"{row.mean('completed') or 0:,.0f}"]
         + [with_interval(row.estimate(metric)) for metric in _TAILS]
         for row in sorted(rows, key=lambda row: results.points.index(row.point))
     ]
