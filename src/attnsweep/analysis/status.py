@@ -72,7 +72,7 @@ def _cache_tokens(launch: Launch, window: Window) -> int:
     """0 on several cards, where the logged size may be that of one replica."""
     logged = launch.effective.get("kv_capacity_tokens")
     cards = window.gpu.cards if window.gpu else launch.machine.gpu_count
-    return int(logged.value) if logged and (cards or 0) <= 1 else 0
+    return int(logged.value) if logged and logged.value.isdecimal() and cards <= 1 else 0
 
 
 def _disturbances(window: Window) -> Iterator[Note]:
