@@ -64,12 +64,12 @@ def conversation_notes(found: ConversationFigures | None, load: Load, joined: in
             yield note("live_conversations_drift", joined=joined, settled=settled)
 
 
-def with_eviction_named(notes: list[Note], records: Sequence[RequestRecord], capacity: int) -> list[Note]:
+def with_eviction_named(said: Note, records: Sequence[RequestRecord], capacity: int) -> Note:
     """Too few hits have several causes. `capacity` is the KV cache's in tokens, or 0 if it is not known."""
-    if not 0 < capacity < (held := _most_held_tokens(records)):
-        return notes
-    sizes = {"held": held, "capacity": capacity}
-    return [Note("evicted", figures=n.figures | sizes) if n.code == "fewer_hits" else n for n in notes]
+    if said.code != "fewer_hits" or not 0 < capacity < (held := _most_held_tokens(records)):
+        return said
+    counted, expected = said.figures["counted"], said.figures["expected"]
+    return note("evicted", counted=counted, expected=expected, held=held, capacity=capacity)
 
 
 def _most_held_tokens(records: Sequence[RequestRecord]) -> int:

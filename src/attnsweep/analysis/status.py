@@ -60,7 +60,7 @@ def window_findings(launch: Launch, window: Window, records: Sequence[RequestRec
     if window.steady:  # the counters cover its untimed requests too
         output_tokens = window.steady.all_output_tokens
     return [
-        *with_eviction_named(window.notes, records, _cache_tokens(launch, window)),
+        *(with_eviction_named(each, records, _cache_tokens(launch, window)) for each in window.notes),
         *search_notes(window.trials),
         *unsteadiness(window.steady),
         *_disturbances(window),

@@ -40,7 +40,7 @@ def charts(results: Results) -> list[Block]:
 def tails(results: Results) -> list[Section]:
     rows = [row for row in results.rows if row.ranked and any(map(row.by_block, _TAILS))]
     body = [
-        [row.point, row.cell.name, f"{row.mean('completed') or 0:,.0f}"]
+        [row.point, row.cell.name, _requests(row)]
         + [with_interval(row.estimate(metric)) for metric in _TAILS]
         for row in sorted(rows, key=lambda row: results.points.index(row.point))
     ]
@@ -86,7 +86,11 @@ def _figures(estimates: dict[str, Estimate | None]) -> dict[str, list[float | st
     }
 
 
+def _requests(row: Row) -> str:
+    return f"{row.mean('completed') or 0:,.0f}"
+
+
 def _remarks(row: Row) -> str:
     length = row.cell.acceptance_length
     assumed = [f"set acceptance length {length:g}"] if length else []
-    return ", ".join([f"{row.mean('completed') or 0:,.0f} requests a launch", *assumed, *row.remarks])
+    return ", ".join([f"{_requests(row)} requests a launch", *assumed, *row.remarks])
