@@ -70,6 +70,14 @@ def test_each_server_is_measured_while_its_neighbours_are_paused(runner, tmp_pat
     assert list(map(str, row_differences(alone.rows[0], results.rows[0]))) == ["side_by_side: off -> on"]
 
 
+def test_cells_that_start_together_first_are_not_also_compiled_ahead(runner, tmp_path, monkeypatch):
+    ahead = []
+    monkeypatch.setattr("attnsweep.launch.prepared_machine.compile_ahead", lambda _, c: ahead.extend(c))
+    swept(runner(launches=1, matrix=BACKENDS | {"--max-num-seqs": [8, 16]}), tmp_path / "out")
+    assert ahead == [each.cell for each in launches(tmp_path / "out") if not each.neighbours]
+    assert len(ahead) == 1
+
+
 def test_one_cells_later_launches_start_together(runner, tmp_path):
     swept(runner(launches=3, matrix=BACKENDS | {"attention": "flash_attn"}), tmp_path / "out")
     assert sorted((each.block, each.neighbours) for each in launches(tmp_path / "out")) == [

@@ -63,6 +63,11 @@ class PreparedMachine:
         compile_ahead(self._launcher, dict.fromkeys(turn.cell.name for turn in turns))
         self._compile_s += time.monotonic() - began
 
+    def worth_compiling_for(self, turns: Sequence[Turn]) -> list[Turn]:
+        """Not those of the cells that are about to start side by side, and so to compile together anyway."""
+        together = {turn.cell.name for turn in self._side_by_side.group(turns, self._launched)}
+        return [turn for turn in turns if turn.cell.name not in together]
+
     def launch(self, turn: Turn, probe: bool) -> Made:
         made, name = self._launcher.launch(turn, probe=probe), turn.cell.name
         if made[0].windows:

@@ -39,7 +39,7 @@ class Local:
             turns = ledger.turns(prepared.machine.id)
             once_s = max(guess.pace.once_s for guess in self._guesses.values())
             self._display.expect(0, len(turns), self._left_s(ledger, turns) + once_s)
-            prepared.compile_for(turns)
+            prepared.compile_for(prepared.worth_compiling_for(turns))
             self._launch_all(ledger)
         return len(ledger.turns(prepared.machine.id))
 
