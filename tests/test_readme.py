@@ -5,6 +5,7 @@ from support import ROOT
 from attnsweep.analysis.compare import compare
 from attnsweep.analysis.machines import widest_reversal
 from attnsweep.analysis.sources import open_results
+from attnsweep.analysis.stages import open_standings
 
 
 def test_the_headline_is_the_published_runs():
@@ -37,3 +38,12 @@ def test_the_cost_of_eviction_is_the_published_runs():
         )
         for row in open_results(ROOT / "reports" / "h100-agents").rows
     }
+
+
+def test_the_screened_capacities_are_the_published_tunings():
+    table = re.findall(r"^\| .*Flash.*\|$", (ROOT / "docs" / "tuning.md").read_text(), re.M)
+    standings = open_standings(ROOT / "reports" / "h100-tune")
+    assert re.findall(r"\| (under )?(\d+\.\d)", "\n".join(table)) == [
+        ("under " * bool(tried.dropped_at), f"{tried.dropped_at or tried.rates[-1]:.1f}")
+        for tried in (standings.screening[cell.name] for cell in standings.suite.cells)
+    ]

@@ -69,6 +69,7 @@ class Bench:
         self.suite, self.truth, self.rng, self.status = suite, truth, rng, status
         self.gpus = dict.fromkeys(truth, 1) | (gpus or {})
         self.stages, self.done = defaultdict(dict), defaultdict(list)
+        self.machine, self.speed = "here", 1.0
         self._confirming = {confirming(cell): cell.name for cell in suite.cells}
 
     def standings(self, _path=None):
@@ -82,7 +83,7 @@ class Bench:
         for each in tune(job, lambda _: None, budget_s, self.standings):
             stage, suite = str(each.job.out), each.job.runner.suite
             done = self.done[stage]
-            turns = launch_order(suite, each.job.cells, done, "" if on_cluster else "here", each.blocks)
+            turns = launch_order(suite, each.job.cells, done, "" if on_cluster else self.machine, each.blocks)
             if on_cluster:
                 turns = itertools.chain(*whole_blocks(suite, turns, {each.block for each in done}, set()))
             for turn in turns:
@@ -98,7 +99,7 @@ class Bench:
         aim, duration_s = suite.aims.get(cell), suite.points[0].load.duration_s
         rate = first_rate(aim, f"{suite.seed}/{cell}/{block}") if aim else WARM_UP_RATE
         trials, before = self._search(cell, duration_s, aim, rate), self.stages[stage].get(cell, Tried())
-        self.done[stage].append(Done(cell, block, "here", False))
+        self.done[stage].append(Done(cell, block, self.machine, False))
         self.stages[stage][cell] = dataclasses.replace(
             before,
             status=self.status(stage, cell),
@@ -110,7 +111,7 @@ class Bench:
         )
 
     def _search(self, cell, duration_s, aim, rate):
-        holds = self.truth[cell] * math.exp(self.rng.gauss(0, LAUNCH_NOISE))
+        holds = self.speed * self.truth[cell] * math.exp(self.rng.gauss(0, LAUNCH_NOISE))
         holds *= SHORT_TRIAL_BIAS if duration_s < TRIAL_S else 1
         trials = []
         while rate is not None:

@@ -122,8 +122,9 @@ SIDE_BY_SIDE = turns((0, 0), (1, 0), (0, 1), (1, 1), (0, 2), (1, 2))  # 1,000 + 
 FEWER_HITS = note("fewer_hits", counted=0.2, expected=0.9)
 
 
-def of_hits(served, capacity, cards=1, said=FEWER_HITS):
-    effective = {"kv_capacity_tokens": Evidence(str(capacity), "")} if capacity else {}
+def of_hits(served, capacity, cards=1, said=FEWER_HITS, prefix_cache="on"):
+    shown = {"kv_capacity_tokens": capacity, "prefix_cache": prefix_cache}
+    effective = {name: Evidence(str(value), "") for name, value in shown.items() if value}
     machine = Machine(id="a", gpu_count=cards)
     (found,) = findings(served, {"effective": effective, "machine": machine}, notes=[said])
     return found
@@ -146,3 +147,8 @@ def test_too_few_hits_are_called_eviction_when_the_live_conversations_outgrew_th
 )
 def test_eviction_is_not_named_without_proof(served, capacity, cards):
     assert of_hits(served, capacity, cards) == FEWER_HITS
+
+
+@pytest.mark.parametrize("shown", ["off", None])
+def test_eviction_is_not_named_unless_the_prefix_cache_was_seen_to_be_on(shown):
+    assert of_hits(SIDE_BY_SIDE, 1499, prefix_cache=shown) == FEWER_HITS

@@ -10,6 +10,7 @@ from support import WORKLOAD
 
 from attnsweep.analysis.comparability import row_differences, were_interleaved
 from attnsweep.analysis.limits import limits
+from attnsweep.engines.base import Pace
 from attnsweep.engines.known import ENGINES
 from attnsweep.launch.inputs import prepare
 from attnsweep.launch.side_by_side import card_share
@@ -17,6 +18,8 @@ from attnsweep.launch.window import ServerUnderTest
 from attnsweep.machine.gpu import Cards
 from attnsweep.store.folder import open_run
 from attnsweep.suite.runner import load_runner
+from attnsweep.sweep.estimate import launch_guesses
+from attnsweep.sweep.progress import Display
 
 BACKENDS = {"attention": ["flash_attn", "flashinfer"], "kv_cache": "fp8"}
 CACHE_FLAG = "--kv-cache-memory-bytes"
@@ -108,6 +111,22 @@ def test_a_cache_that_turns_out_too_small_is_not_measured_with(runner, tmp_path,
     swept(runner(workloads={"w": load}), tmp_path / "out")
     assert [CACHE_FLAG in each.command for each in launches(tmp_path / "out")] == [False, False]
     assert capsys.readouterr().err.count("its smaller KV cache may have held requests back") == 2
+
+
+def test_a_first_start_is_not_supposed_to_be_shared_with_cells_that_are_not_launched():
+    loaded, engine = load_runner("quick", ["side_by_side=on", "checks=off"]), ENGINES["vllm"]
+    cells = loaded.suite.cells
+    inputs = prepare(loaded, engine, cells)
+    one, two = (launch_guesses(loaded.suite, engine, inputs, cells[:n])[cells[0].name] for n in (1, 2))
+    assert one.first_s - two.first_s == pytest.approx(one.pace.first_start_s / 2)
+
+
+def test_the_time_left_includes_importing_and_compiling_until_the_first_launch(runner, tmp_path, monkeypatch):
+    left, cold = [], Pace(once_s=5000)
+    monkeypatch.setattr("attnsweep.engines.vllm.costs._usual_pace", lambda *_: cold)
+    monkeypatch.setattr(Display, "expect", lambda _, done, total, left_s: left.append(left_s))
+    swept(runner(), tmp_path / "out")
+    assert [each > 2500 for each in left] == [True, True, False]
 
 
 def share(*settings):

@@ -1,3 +1,4 @@
+import json
 import random
 import re
 import shutil
@@ -16,7 +17,8 @@ from attnsweep.report.build import write_report
 from attnsweep.schema.kernels import KernelRow
 from attnsweep.store.kernels import read_kernels, write_kernels
 
-PUBLISHED = sorted(path.parent for path in (ROOT / "reports").glob("*/run.json"))
+PUBLISHED = sorted(path.parent for path in (ROOT / "reports").glob("*/launches"))
+TUNINGS = sorted(path.parent for path in (ROOT / "reports").glob("*/recommendation.json"))
 HOSTILE = '=HYPERLINK("x") <img src=x onerror=alert(1)> | [a](b) $\\frac$'
 
 
@@ -32,6 +34,14 @@ def test_a_published_report_is_rebuilt_from_its_data(folder, tmp_path):
     assert len(printed.splitlines()) <= 25
     assert max(map(len, printed.splitlines()[:-1])) <= 100  # the last is the page's path
     assert sum(path.stat().st_size for path in folder.rglob("*")) < 10_000_000
+
+
+@pytest.mark.parametrize("folder", TUNINGS, ids=lambda path: path.name)
+def test_a_published_tuning_is_rebuilt_from_its_data(folder, tmp_path):
+    attnsweep("report", folder, "--out", tmp_path)
+    assert (tmp_path / "report.md").read_text() == (folder / "report.md").read_text()
+    rebuilt, stored = (json.loads((each / "recommendation.json").read_text()) for each in (tmp_path, folder))
+    assert (rebuilt["cell"], rebuilt["ratio"]) == (stored["cell"], pytest.approx(stored["ratio"]))
 
 
 def test_a_charts_key_is_shown_only_with_its_chart(tmp_path):

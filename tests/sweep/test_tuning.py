@@ -2,21 +2,25 @@ import json
 import math
 import random
 import re
+import shutil
+from collections import defaultdict
 from statistics import fmean
 
 import pytest
-from support import attnsweep, write_runner
+from support import ROOT, attnsweep, write_runner
 from tuning_simulation import Bench, figures, suite_of
 
 from attnsweep.analysis.aimed_search import first_rate, next_aimed_rate
 from attnsweep.analysis.goal import Goal, Offer
 from attnsweep.analysis.recommendation import fate
+from attnsweep.analysis.standings import Tried
 from attnsweep.base.errors import UserError
 from attnsweep.base.redact import Redactor
 from attnsweep.schema.launch import Trial
 from attnsweep.schema.notes import note
 from attnsweep.schema.suite import Aim
 from attnsweep.store.tuning import RACE, SCREENING, write_tuning
+from attnsweep.suite.order import Done
 from attnsweep.suite.runner import load_runner
 from attnsweep.sweep.tuning import for_tuning
 
@@ -49,6 +53,20 @@ def test_a_cluster_makes_no_more_launches_though_it_never_continues_a_block():
     assert tuned.tune(on_cluster=True).blocks == 4
     assert len(tuned.done[SCREENING]) == 12
     assert len(tuned.done[RACE]) <= 6
+
+
+def test_a_race_that_is_resumed_on_a_faster_machine_compares_cells_within_a_machine(monkeypatch):
+    monkeypatch.setattr("tuning_simulation.LAUNCH_NOISE", 0)
+    monkeypatch.setattr("tuning_simulation.TRIAL_NOISE", 0)
+    tuned = bench([10, 21, 20])
+    tuned.tune()
+    # As if it had been stopped once the best cell had raced.
+    tuned.stages = defaultdict(dict, {SCREENING: tuned.stages[SCREENING]})
+    tuned.stages[RACE] = {"axis0=1": Tried(capacities={0: 21})}
+    tuned.done = defaultdict(list, {RACE: [Done("axis0=1", 0, tuned.machine, False)]})
+    tuned.machine, tuned.speed = "there", 1.4
+    assert tuned.tune().chosen.cell == "axis0=1"
+    assert 0 not in tuned.stages[RACE]["axis0=2"].capacities
 
 
 def test_launches_that_scatter_more_than_the_screening_allows_are_remarked_on(monkeypatch):
@@ -176,3 +194,34 @@ def test_tune_ends_with_what_to_deploy_and_never_with_wrong_output(tmp_path):
     changed = for_tuning(load_runner(str(runner), ["workloads.w.duration=1"]), None)
     with pytest.raises(UserError, match=r"never mixed: workloads\.w/capacity\.duration_s"):
         write_tuning(out, changed.suite, changed.document, Redactor())
+
+    first = min(out.glob(f"{SCREENING}/launches/*/launch.json"))
+    launch = json.loads(first.read_text())
+    here = launch["machine"]["id"]
+    first.write_text(json.dumps(launch | {"machine": launch["machine"] | {"id": "there"}}))
+    attnsweep("report", out)
+    report = (out / "report.md").read_text()
+    assert "The screening ran on 2 machines" in report
+    assert re.search(rf"\| confirming/wider\S* \| {here} \|", report)
+
+    shutil.rmtree(out / "confirming")
+    first.write_text(json.dumps(launch | {"machine": launch["machine"] | {"gpu": "A100", "gpu_count": 1}}))
+    refusal = attnsweep("tune", runner, "--out", out, code=2)
+    assert re.search(rf"{SCREENING} was measured with device .*A100.*never mixed", refusal)
+
+
+def test_a_tunings_notes_cite_logs_by_their_place_in_its_folder():
+    folder = ROOT / "reports" / "h100-tune"
+    cited = re.findall(r'\((\S+) line (\d+): "(\w+)', (folder / "report.md").read_text())
+    assert cited
+    for log, line, word in cited:
+        assert word in (folder / log).read_text().splitlines()[int(line) - 1]
+
+
+def test_a_tuning_is_listed_in_an_index_and_is_not_taken_for_a_sweep(tmp_path):
+    folder = shutil.copytree(ROOT / "reports" / "h100-tune", tmp_path / "tuned")
+    attnsweep("report", tmp_path)
+    index = (tmp_path / "report.md").read_text()
+    assert json.loads((folder / "recommendation.json").read_text())["command"] in index
+    assert "(./tuned/index.html)" in index
+    assert "holds a tuning" in attnsweep("gate", ROOT / "reports" / "h100-tune", folder, code=2)

@@ -6,7 +6,7 @@ from typing import Literal
 from attnsweep.analysis.capacity import RESOLUTION
 from attnsweep.analysis.goal import Goal, Offer
 from attnsweep.analysis.intervals import CONFIDENCE, Estimate, geometric_mean
-from attnsweep.analysis.standings import BAR_SHARE, ROUNDS, Stage, Standings, Tried
+from attnsweep.analysis.standings import BAR_SHARE, ROUNDS, Stage, Standings, Tried, shared_blocks
 from attnsweep.schema.suite import Suite
 
 _FIRST_LOOK, _LOOKS = 4, (1, 2, 4)
@@ -87,9 +87,7 @@ def to_confirm(standings: Standings) -> list[str]:
 
 
 def confirmed_blocks(standings: Standings) -> list[int]:
-    stage = standings.confirming.get(standings.leader or "", {})
-    made = [set(stage.get(cell, Tried()).capacities) for cell in to_confirm(standings)]
-    return sorted(set.intersection(*made)) if made else []
+    return shared_blocks(standings.confirming.get(standings.leader or "", {}), to_confirm(standings))
 
 
 def fate(standings: Standings, cell: str) -> Fate:

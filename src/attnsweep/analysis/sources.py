@@ -8,11 +8,13 @@ from attnsweep.analysis.results import Results
 from attnsweep.store.bench_results import read_bench_results
 from attnsweep.store.folder import CONFIRMATION, is_run, open_run
 from attnsweep.store.kernels import read_kernels
+from attnsweep.store.tuning import refuse_tuning
 
 
-def open_results(path: Path) -> Results:
+def open_results(path: Path, *, brief: bool = False) -> Results:
     if is_run(path):
-        return collect(open_run(path))
+        refuse_tuning(path)
+        return collect(open_run(path), brief=brief)
     if kernels := read_kernels(path):
         first = kernels[0]
         return Results(

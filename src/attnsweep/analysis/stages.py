@@ -4,36 +4,38 @@ from pathlib import Path
 
 from attnsweep.analysis.capacity import capacity
 from attnsweep.analysis.collect import collect
-from attnsweep.analysis.results import OTHER_WORK, Row
+from attnsweep.analysis.results import OTHER_WORK, Results, Row
 from attnsweep.analysis.standings import Stage, Standings, Tried
 from attnsweep.schema.launch import Launch
 from attnsweep.schema.metrics import CAPACITY
-from attnsweep.store.folder import is_run, open_run
-from attnsweep.store.tuning import RACE, SCREENING, confirming
+from attnsweep.store.folder import Run, is_run, open_run
+from attnsweep.store.tuning import RACE, SCREENING, confirming, open_stage
 
 _AROUND_TRIALS = ("start", "warm-up", "stop")
 
 
 def open_standings(path: Path) -> Standings:
     suite = open_run(path).manifest.suite
+    names = [SCREENING, RACE, *map(confirming, suite.cells)]
+    runs = {name: open_stage(path, name) for name in names if is_run(path / name)}
+    results = {name: collect(run) for name, run in runs.items()}
+    stages = {name: _stage(run, results[name]) for name, run in runs.items()}
     return Standings(
         suite,
         {cell.name: suite.gpus.get(cell.name, 1) for cell in suite.cells},
-        _stage(path / SCREENING),
-        _stage(path / RACE),
-        {cell.name: stage for cell in suite.cells if (stage := _stage(path / confirming(cell)))},
+        stages.get(SCREENING, {}),
+        stages.get(RACE, {}),
+        {cell.name: stage for cell in suite.cells if (stage := stages.get(confirming(cell)))},
+        results,
     )
 
 
-def _stage(path: Path) -> Stage:
-    if not is_run(path):
-        return {}
-    run = open_run(path)
+def _stage(run: Run, results: Results) -> Stage:
     return {
         row.cell.name: _tried(
             row, [each.launch for each in run.launches if each.launch.cell == row.cell.name]
         )
-        for row in collect(run).rows
+        for row in results.rows
     }
 
 

@@ -5,13 +5,13 @@ so their figures owe nothing to the luck that made a cell the leader.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import geometric_mean
 
 from attnsweep.analysis.goal import Goal, Offer
-from attnsweep.analysis.results import Row
+from attnsweep.analysis.results import Results, Row
 from attnsweep.analysis.status import RANKED
 from attnsweep.schema.suite import Suite
 
@@ -43,6 +43,12 @@ class Tried:
 Stage = Mapping[str, Tried]  # by cell
 
 
+def shared_blocks(stage: Stage, cells: Sequence[str]) -> list[int]:
+    """A block is of one machine, so in these the cells compare, wherever the tuning was resumed."""
+    made = [set(stage.get(cell, Tried()).capacities) for cell in cells]
+    return sorted(set.intersection(*made)) if made else []
+
+
 def _places(cells: int) -> list[int]:
     """The most cells that each round of the race takes."""
     first = min(max(math.ceil(cells / _CELLS_PER_CONTENDER), _FEWEST_CONTENDERS), _MOST_CONTENDERS, cells)
@@ -60,6 +66,7 @@ class Standings:
     screening: Stage
     race: Stage
     confirming: Mapping[str, Stage]  # by the cell that was to be confirmed
+    results: Mapping[str, Results] = field(default_factory=dict)  # by the folder of each stage
 
     @cached_property
     def goal(self) -> Goal:
@@ -121,9 +128,11 @@ class Standings:
         places = _places(len(self.suite.cells))
         cells = self._near_the_best(self.sound, 1 - BAR_SHARE)[: places[0]]
         for done in range(ROUNDS):
-            if len(cells) < 2 or any(len(self.raced(cell)) <= done for cell in cells):
+            blocks = shared_blocks(self.race, cells)[: done + 1]
+            if len(cells) < 2 or len(blocks) <= done:
                 return cells, done
-            offers = {c: Offer(geometric_mean(self.raced(c)[: done + 1]), self.gpus(c)) for c in cells}
+            rates = {cell: [self.race[cell].capacities[block] for block in blocks] for cell in cells}
+            offers = {cell: Offer(geometric_mean(rates[cell]), self.gpus(cell)) for cell in cells}
             near = self._near_the_best(offers, _RACE_MARGIN / math.sqrt(done + 1))
             cells = near[: places[min(done + 1, ROUNDS - 1)]]
         return cells, ROUNDS

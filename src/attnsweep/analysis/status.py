@@ -69,8 +69,10 @@ def window_findings(launch: Launch, window: Window, records: Sequence[RequestRec
 
 
 def _cache_tokens(launch: Launch, window: Window) -> int:
-    """0 on several cards, where the logged size may be that of one replica."""
-    logged = launch.effective.get("kv_capacity_tokens")
+    """That can hold prefixes. 0 on several cards, where the logged size may be that of one replica."""
+    logged, keeping = launch.effective.get("kv_capacity_tokens"), launch.effective.get("prefix_cache")
+    if keeping is None or keeping.value != "on":
+        return 0
     cards = window.gpu.cards if window.gpu else launch.machine.gpu_count
     return int(logged.value) if logged and logged.value.isdecimal() and cards <= 1 else 0
 

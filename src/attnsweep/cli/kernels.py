@@ -21,8 +21,10 @@ def kernels(
     from attnsweep.kernels.run import run_kernels, suite_for
     from attnsweep.report.build import write_report
     from attnsweep.report.sections.kernels import untimed
+    from attnsweep.store.tuning import refuse_tuning
     from attnsweep.sweep.progress import Display
 
+    refuse_tuning(out)
     rows = run_kernels(out, suite_for(out, runner), model, kernel or [], phase or [], Display().say)
     write_report(open_results(out), out)
     print("\n".join([*untimed(rows), f"Report: {out / 'index.html'}"]))

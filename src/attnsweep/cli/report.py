@@ -28,18 +28,23 @@ def report(
     from attnsweep.report.terminal import show
     from attnsweep.store.tuning import is_tuning
 
-    if len(folders) == 1 and is_tuning(folders[0]):
-        standings = open_standings(folders[0])
-        suite = replace(standings.suite, gpu_price=gpu_price or standings.suite.gpu_price)
-        show(write_recommendation(dataclasses.replace(standings, suite=suite), folders[0], out or folders[0]))
-        return
     sources = [source for folder in folders for source in runs_inside(folder) or [folder]]
-    every = [open_results(source) for source in sources]
+    tunings = {}
+    for source in filter(is_tuning, sources):
+        standings = open_standings(source)
+        suite = replace(standings.suite, gpu_price=gpu_price or standings.suite.gpu_price)
+        tunings[source] = dataclasses.replace(standings, suite=suite)
+    every = [open_results(source) for source in sources if source not in tunings]
     every = [dataclasses.replace(results, gpu_price=gpu_price or results.gpu_price) for results in every]
-    if out is None and (len(folders) > 1 or every[0].imported):
+    if out is None and (len(folders) > 1 or any(results.imported for results in every)):
         raise UserError(
             "give --out: a report is written in place only for one run folder, or one folder of them."
         )
     out = out or folders[0]
-    show(write_report(every[0], out) if sources == folders[:1] else write_reports(every, out))
+    if sources != folders[:1]:
+        show(write_reports(every, out, tunings))
+    elif tunings:
+        show(write_recommendation(tunings[folders[0]], folders[0], out))
+    else:
+        show(write_report(every[0], out))
     print(f"\nReport: {out / 'index.html'}")

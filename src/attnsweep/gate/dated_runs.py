@@ -8,14 +8,13 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from attnsweep.analysis.collect import collect
 from attnsweep.analysis.phases import Phases, phases
 from attnsweep.analysis.results import Results
 from attnsweep.analysis.sources import open_results
 from attnsweep.base.errors import UserError, one_line
 from attnsweep.schema.metrics import COMPARABLE
 from attnsweep.schema.notes import Note, note
-from attnsweep.store.folder import MANIFEST, is_run, open_run
+from attnsweep.store.folder import MANIFEST, is_run
 
 HISTORY_FILE = "history.csv"
 MOST_RUNS = 2000  # the search for steps takes memory with the square of this
@@ -125,7 +124,7 @@ def _open_all(folders: list[Path]) -> list[DatedRun | str]:
 def _open(folder: Path) -> DatedRun | str:
     """Or why it can't be used."""
     try:
-        results = collect(open_run(folder), brief=True) if is_run(folder) else open_results(folder)
+        results = open_results(folder, brief=True)
     except UserError as error:
         return one_line(str(error).replace(f"{folder.parent}/", ""), 300)
     if not results.rows:

@@ -1,6 +1,7 @@
 """Putting a report's sections in order, and writing its files."""
 
 import re
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from attnsweep.analysis.analyse import Analysis, analyse
 from attnsweep.analysis.comparability import were_interleaved
 from attnsweep.analysis.gaps import as_explained
 from attnsweep.analysis.results import Results
+from attnsweep.analysis.standings import Standings
 from attnsweep.base.errors import UserError
 from attnsweep.base.files import write_file
 from attnsweep.report.brief import brief
@@ -17,6 +19,7 @@ from attnsweep.report.index import against, index
 from attnsweep.report.page import to_html
 from attnsweep.report.plots import bars, canvas, ratios, trends
 from attnsweep.report.plots.conversations import ttft_by_context
+from attnsweep.report.recommendation import write_recommendation
 from attnsweep.report.sections import effects, environment, evidence
 from attnsweep.report.sections.answer import every_answer
 from attnsweep.report.sections.charts import charts, tails
@@ -55,23 +58,35 @@ def _write(results: Results, out: Path) -> Analysis:
     return analysis
 
 
-def write_reports(every: list[Results], out: Path) -> list[Section]:
-    """A folder for each run, and an index that compares each with the first."""
+def write_reports(
+    every: list[Results], out: Path, tunings: Mapping[Path, Standings] | None = None
+) -> list[Section]:
+    """A folder for each run and tuning, and an index that compares each run with the first."""
     shown: list[Section] = []
     analyses: dict[str, Analysis] = {}
+    tuned: dict[str, Standings] = {}
     records = []
     for at, results in enumerate(every, 1):
-        name = Path(results.source).resolve().name
-        if Path(results.source).resolve().parent != out.resolve():
-            name = re.sub(r"[^\w.-]+", "-", name)
-        name = f"{name}-{at}" if name in analyses else name
+        name = _folder_name(Path(results.source), out, analyses, at)
         analyses[name] = _write(results, out / name)
         shown += [brief(analyses[name]), *(against(every[0], results) if at > 1 else [])]
         records += [{"run": name} | record for record in summary_records(results)]
-    write_file(out / "summary.csv", to_csv(records))
+    for at, (source, standings) in enumerate((tunings or {}).items(), len(every) + 1):
+        name = _folder_name(source, out, [*analyses, *tuned], at)
+        tuned[name] = standings
+        shown.append(replace(write_recommendation(standings, source, out / name)[-1], title=name))
+    if records:
+        write_file(out / "summary.csv", to_csv(records))
     write_file(out / ".nojekyll", "")  # GitHub Pages then serves the files as they are
-    _write_pages(index(analyses), out)
+    _write_pages(index(analyses, tuned), out)
     return shown
+
+
+def _folder_name(source: Path, out: Path, taken: Collection[str], at: int) -> str:
+    name = source.resolve().name
+    if source.resolve().parent != out.resolve():
+        name = re.sub(r"[^\w.-]+", "-", name)
+    return f"{name}-{at}" if name in taken else name
 
 
 def _body(analysis: Analysis) -> list[Section]:

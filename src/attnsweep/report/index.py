@@ -1,6 +1,6 @@
 """The page that sets several runs side by side."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from urllib.parse import quote
 
@@ -8,28 +8,35 @@ from attnsweep.analysis.analyse import Analysis
 from attnsweep.analysis.between_runs import between_runs, run_differences
 from attnsweep.analysis.headlines import headlines
 from attnsweep.analysis.metrics import metric_title
+from attnsweep.analysis.recommendation import recommend
 from attnsweep.analysis.releases import Upgrade, engine_version, upgrades
 from attnsweep.analysis.results import Results
+from attnsweep.analysis.standings import Standings
 from attnsweep.engines.verify import title
+from attnsweep.report.advice import advice
 from attnsweep.report.document import Block, Bullets, Link, Section, Table
 from attnsweep.report.names import change, load_name, plain, varied
 from attnsweep.report.notes import sentence, sentences
+from attnsweep.report.recommendation import as_results, tuning_limits
 from attnsweep.report.sections.first_screen import MOST_WORKLOADS, choice, facts
 from attnsweep.report.wording import NOTHING, caption, counted, judged
-from attnsweep.schema.notes import note
+from attnsweep.schema.notes import Note, note
 from attnsweep.store.changes import listed
+from attnsweep.store.tuning import SCREENING
 
 _CANNOT_SHOW = ("dummy_weights", "set_acceptance", "other_torch", "from_idle", "lead_by_machine")
 
 
-def index(analyses: Mapping[str, Analysis]) -> list[Section]:
-    """`analyses` are by the folder of each report. The newest run comes first."""
+def index(analyses: Mapping[str, Analysis], tunings: Mapping[str, Standings]) -> list[Section]:
+    """Both are by the folder of each report. The newest comes first."""
     every = [each.results for each in analyses.values()]
-    sections = [Section("attnsweep reports", level=1)]
-    for name, analysis in sorted(analyses.items(), key=lambda each: each[1].results.started, reverse=True):
-        sections.append(_run(name, analysis))
-        sections += against(every[0], analysis.results) if analysis.results is not every[0] else []
-    return [*sections, *map(_upgrade, upgrades(every))]
+    dated = [(each.results[SCREENING].started, [_tuning(name, each)]) for name, each in tunings.items()]
+    for name, analysis in analyses.items():
+        compared = against(every[0], analysis.results) if analysis.results is not every[0] else []
+        dated.append((analysis.results.started, [_run(name, analysis), *compared]))
+    dated.sort(key=lambda each: each[0], reverse=True)
+    entries = [section for _, sections in dated for section in sections]
+    return [Section("attnsweep reports", level=1), *entries, *map(_upgrade, upgrades(every))]
 
 
 def against(first: Results, later: Results) -> list[Section]:
@@ -59,12 +66,23 @@ def _run(name: str, analysis: Analysis) -> Section:
     results = analysis.results
     said = [choice(results, each) for each in headlines(analysis.answers)[:MOST_WORKLOADS]]
     answers = [f"{each.workload}: {each.name}. {each.figures}. {each.remarks}".strip() for each in said]
-    doubts = sentences(each for each in analysis.limits if each.code in _CANNOT_SHOW)
+    return _entry(
+        name, results, [Bullets(answers) if answers else None, _backends(analysis)], analysis.limits
+    )
+
+
+def _tuning(name: str, standings: Standings) -> Section:
+    found = recommend(standings)
+    shown = as_results(standings.results[SCREENING], found)
+    return _entry(name, shown, advice(standings, found), tuning_limits(shown))
+
+
+def _entry(name: str, results: Results, answers: Sequence[Block | None], limits: Sequence[Note]) -> Section:
+    doubts = sentences(each for each in limits if each.code in _CANNOT_SHOW)
     blocks: list[Block | None] = [
         results.description,
         facts(results),
-        Bullets(answers) if answers else None,
-        _backends(analysis),
+        *answers,
         "What it can't show:" if doubts else None,
         Bullets(doubts) if doubts else None,
         Link("Open the report", f"./{quote(name)}/index.html"),

@@ -1,4 +1,4 @@
-"""A tuning's outcome: its sentences, its page and recommendation.json."""
+"""A tuning's outcome: its page and recommendation.json."""
 
 import dataclasses
 import json
@@ -6,32 +6,23 @@ from pathlib import Path
 from typing import Any
 
 from attnsweep.analysis.limits import limits
-from attnsweep.analysis.metrics import metric_title
-from attnsweep.analysis.recommendation import Fate, Recommendation, Sizing, fate, recommend
+from attnsweep.analysis.recommendation import Recommendation, Sizing, fate, recommend
 from attnsweep.analysis.results import Results, Row
 from attnsweep.analysis.sources import open_results
 from attnsweep.analysis.standings import Standings
 from attnsweep.base.files import write_file
+from attnsweep.report.advice import FATES, advice, command_of, headline, outcome
 from attnsweep.report.csvfiles import summary_records
-from attnsweep.report.document import Block, Bullets, Code, Section, Table, to_markdown
+from attnsweep.report.document import Bullets, Section, Table, to_markdown
 from attnsweep.report.notes import sentences
 from attnsweep.report.page import to_html
 from attnsweep.report.sections import environment, evidence
 from attnsweep.report.sections.speed import notes, speed
-from attnsweep.report.wording import NOTHING, counted, figure, times
+from attnsweep.report.wording import NOTHING, figure
+from attnsweep.schema.notes import Note, note
 from attnsweep.store.csvtext import to_csv
-from attnsweep.store.tuning import SCREENING, is_tuning
+from attnsweep.store.tuning import SCREENING
 
-_FATES: dict[Fate, str] = {
-    "leader": "leads",
-    "contender": "still in the race",
-    "outraced": "lost the race",
-    "slower": "not among the best when screened",
-    "dropped": "dropped",
-    "no rate": "met the limits at no rate",
-    "too large": "takes more GPUs than the demand needs",
-    "untried": "not tried",
-}
 _OF_A_GRID = ("cells_not_run", "launches_lacking", "one_launch", "few_launches", "uneven_machines")
 _FRESH = (
     "Each cell's own 95% interval. Those of the recommendation are wider, to allow for the confirmation's "
@@ -45,21 +36,21 @@ _CHOOSING = (
 
 def write_recommendation(standings: Standings, source: Path, out: Path) -> list[Section]:
     """Returns the part of it that suits a terminal."""
-    found, screened = recommend(standings), open_results(source / SCREENING if is_tuning(source) else source)
-    shown = _as_results(screened, found)
+    found, screened = recommend(standings), standings.results.get(SCREENING) or open_results(source)
+    shown = as_results(screened, found)
     write_file(out / "recommendation.json", json.dumps(_record(standings, found), indent=2) + "\n")
     cells = Section("Every cell", [_CHOOSING, _cell_table(standings)])
-    said = sentences(each for each in limits(shown) if each.code not in _OF_A_GRID)
+    said = sentences(tuning_limits(shown))
     doubts = [Section("Limits", [Bullets(said)])] if said else []
-    ending = Section("What to deploy", _advice(standings, found))
+    ending = Section("What to deploy", advice(standings, found))
     where = f"{screened.model} on {screened.device or 'an unnamed device'}"
     spent = f"{standings.spent_gpu_s / 60:.1f} minutes of {'GPU' if _on_gpus(screened) else 'server'} time"
-    opening = Section(screened.name, [f"{where}, tuned in {spent}.", _headline(found)], level=1)
+    opening = Section(screened.name, [f"{where}, tuned in {spent}.", headline(found)], level=1)
     fresh = [Section("The confirming launches", [_FRESH]), *speed(shown)] if found.confirmed else []
     others = [row for row in screened.rows if row.cell.name not in {each.cell.name for each in shown.rows}]
     remarked = notes(dataclasses.replace(shown, rows=[*shown.rows, *_faults(standings, others)]))
     proofs = [evidence.what_ran(screened.rows, screened.cells), evidence.output_checks(screened.cells)]
-    machines = environment.environment(dataclasses.replace(screened, phases_s={}))
+    machines = _environment(standings, screened)
     document = [opening, cells, *fresh, *remarked, *proofs, machines, *doubts, ending]
     if found.confirmed:
         write_file(out / "summary.csv", to_csv(summary_records(shown)))
@@ -68,11 +59,28 @@ def write_recommendation(standings: Standings, source: Path, out: Path) -> list[
     return [cells, *remarked, *doubts, ending]
 
 
+def tuning_limits(shown: Results) -> list[Note]:
+    apart = [note("screened_apart", count=len(shown.machines))] if len(shown.machines) > 1 else []
+    return [*(each for each in limits(shown) if each.code not in _OF_A_GRID), *apart]
+
+
+def _environment(standings: Standings, screened: Results) -> Section:
+    """Of every stage, since a tuning may be resumed on another machine."""
+    stages = {name: each.machines for name, each in standings.results.items() if each.machines}
+    machines = {machine.id: machine for each in stages.values() for machine in each}
+    rows = [row for each in standings.results.values() for row in each.rows]
+    whole = dataclasses.replace(screened, machines=list(machines.values()), rows=rows, phases_s={})
+    section = environment.environment(whole)
+    where = [[name, ", ".join(machine.id for machine in each)] for name, each in stages.items()]
+    table = [Table(["stage", "machines"], where, 2)] if len(machines) > 1 else []
+    return dataclasses.replace(section, blocks=[*section.blocks, *table])
+
+
 def _on_gpus(results: Results) -> bool:
     return any(machine.gpu for machine in results.machines)
 
 
-def _as_results(screened: Results, found: Recommendation) -> Results:
+def as_results(screened: Results, found: Recommendation) -> Results:
     """The rows behind the recommendation. Their output was checked in the screening."""
     outputs = {cell.name: cell.output for cell in screened.cells}
     rows = {each.cell: each.tried.row for each in (found.yours, found.leader) if each and each.tried.row}
@@ -92,7 +100,7 @@ def _faults(standings: Standings, rows: list[Row]) -> list[Row]:
 def _cell_table(standings: Standings) -> Table:
     def rank(cell: str) -> tuple[int, float]:
         rate = standings.expected(cell).capacity_rps if cell in standings.sound else 0.0
-        place = list(_FATES).index(outcome) if (outcome := fate(standings, cell)) in _FATES else len(_FATES)
+        place = list(FATES).index(ended) if (ended := fate(standings, cell)) in FATES else len(FATES)
         return place, -rate / standings.gpus(cell)
 
     body = []
@@ -102,116 +110,13 @@ def _cell_table(standings: Standings) -> Table:
         body.append(
             [
                 f"{cell} (yours)" if cell == standings.baseline else cell,
-                _outcome(standings, cell),
+                outcome(standings, cell),
                 str(standings.gpus(cell)),
                 f"under {figure(short.dropped_at)}" if short and short.dropped_at else screened,
                 ", ".join(map(figure, raced)) or NOTHING,
             ]
         )
     return Table(["cell", "outcome", "GPUs", "short trials", "full trials"], body, 2)
-
-
-def _outcome(standings: Standings, cell: str) -> str:
-    return standings.fault(cell) or _FATES[fate(standings, cell)]
-
-
-def _headline(found: Recommendation) -> str:
-    if found.chosen is None:
-        return "Nothing can be recommended."
-    if not found.confirmed:
-        return f"Not confirmed: {found.chosen.cell} is the best so far."
-    return f"Deploy {found.chosen.cell}." if found.change else "Keep what you have."
-
-
-def _advice(standings: Standings, found: Recommendation) -> list[Block]:
-    chosen, point = found.chosen, standings.suite.points[0]
-    within = "within " + " and ".join(f"{metric_title(m)} {ms:g} ms" for m, ms in point.limits_ms.items())
-    unfinished = [] if found.finished else [_unfinished(standings)]
-    if chosen is None:
-        return [f"No cell{'' if found.finished else ' so far'} ran soundly {within}.", *unfinished]
-    blocks: list[Block] = []
-    if not found.confirmed:
-        blocks.append("Not confirmed. These figures chose the cell, so they flatter it and have no interval.")
-    if not found.change:
-        start = "Keep what you have" if found.confirmed else "So far, keep what you have"
-        blocks.append(f"{start}: {_rate(chosen)}, {within}.")
-        if found.leader and found.ratio:
-            blocks.append(f"The best other cell, {found.leader.cell}, is not clearly better: {_gain(found)}.")
-    else:
-        blocks.append(Code(f"{'Deploy' if found.confirmed else 'Best so far'}: {_command(chosen)}"))
-        if found.ratio:
-            blocks.append(f"{_gain(found)}, {within}.")
-        else:
-            blocks.append(
-                f"{_rate(chosen)}, {within}. Yours is out: {_outcome(standings, standings.baseline)}."
-            )
-    if found.scatter:
-        blocks.append(
-            f"Launches of one cell differed by up to {found.scatter:.0%}, so the screening may have dropped "
-            "a better cell by chance. Raise `duration`, or use a quieter machine."
-        )
-    if standings.fault(standings.baseline) == "failed":
-        blocks.append("If that was an accident, --retry-failed compares with yours again.")
-    return [*blocks, *_doubts(standings, chosen), *_sizing(standings, found, chosen), *unfinished]
-
-
-def _rate(sizing: Sizing) -> str:
-    capacity = sizing.capacity
-    interval = f" ({figure(capacity.low)} to {figure(capacity.high)})" if capacity.low else ""
-    return f"{figure(capacity.value)} requests/s{interval}"
-
-
-def _gain(found: Recommendation) -> str:
-    if not (found.ratio and found.leader and found.yours):
-        return ""
-    cards = (found.leader.gpus, found.yours.gpus)
-    on = f", on {counted(cards[0], 'GPU')} in place of {cards[1]}" if cards[0] != cards[1] else ""
-    return f"{times(found.ratio, 2)} the capacity of yours{on}"
-
-
-def _doubts(standings: Standings, chosen: Sizing) -> list[str]:
-    screened, row, said = standings.screening[chosen.cell].row, chosen.tried.row, []
-    if screened and screened.cell.output.verdict == "not checked":
-        said.append(f"Its output was not checked: {'; '.join(sentences(screened.cell.output.reasons))}.")
-    if row and row.cell.acceptance_length:
-        said.append("Its acceptance length was set, not earned.")
-    if row and row.remarks:
-        said.append(f"It is {' and '.join(row.remarks)}: see the notes.")
-    return [" ".join(said)] if said else []
-
-
-def _sizing(standings: Standings, found: Recommendation, chosen: Sizing) -> list[str]:
-    yours, cost, parts = found.yours if found.change else None, chosen.cost_per_million_tokens, []
-    if chosen.replicas:
-        fleet, was = chosen.replicas * chosen.gpus, yours and (yours.replicas or 0) * yours.gpus
-        shape = f" ({counted(chosen.replicas, 'replica')} of {chosen.gpus})" if chosen.gpus > 1 else ""
-        against = "" if not was else ", as yours does" if was == fleet else f", not {was}"
-        parts.append(
-            f"{standings.goal.demand_rps:g} requests/s needs {counted(fleet, 'GPU')}{shape}{against}"
-        )
-    if cost:
-        before = yours and yours.cost_per_million_tokens
-        against = f", not {_dollars(before)}" if before and _dollars(before) != _dollars(cost) else ""
-        parts.append(f"{_dollars(cost)} per million output tokens{against}")
-    said = [f"{': '.join(parts)}."] if parts else []
-    if chosen.replicas_at_worst and chosen.replicas_at_worst != chosen.replicas:
-        fleet = chosen.replicas_at_worst * chosen.gpus
-        said.append(f"Its capacity is {_rate(chosen)}, and at the low end it would need {fleet} GPUs.")
-    return said
-
-
-def _dollars(cost: float) -> str:
-    return f"${cost:,.2f}" if cost >= 0.1 else f"${figure(cost)}"
-
-
-def _unfinished(standings: Standings) -> str:
-    untried = sum(fate(standings, cell) == "untried" for cell in standings.asked_gpus)
-    lacking = f", with {untried} of the {len(standings.asked_gpus)} cells not tried" if untried else ""
-    return f"The tuning stopped early{lacking}. The same command resumes it."
-
-
-def _command(sizing: Sizing) -> str:
-    return environment.serving_command(sizing.tried.row.cell) if sizing.tried.row else ""
 
 
 def _record(standings: Standings, found: Recommendation) -> dict[str, Any]:
@@ -232,14 +137,14 @@ def _record(standings: Standings, found: Recommendation) -> dict[str, Any]:
         "ratio_low": ratio and ratio.low,
         "ratio_high": ratio and ratio.high,
         "gpu_seconds": round(standings.spent_gpu_s, 1),
-        "outcomes": {cell: _outcome(standings, cell) for cell in standings.asked_gpus},
+        "outcomes": {cell: outcome(standings, cell) for cell in standings.asked_gpus},
     }
 
 
 def _sized(sizing: Sizing | None) -> dict[str, Any]:
     return {
         "cell": sizing and sizing.cell,
-        "command": sizing and _command(sizing),
+        "command": sizing and command_of(sizing),
         "capacity": sizing and sizing.capacity.value,
         "capacity_low": sizing and sizing.capacity.low,
         "capacity_high": sizing and sizing.capacity.high,

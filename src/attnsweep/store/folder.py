@@ -34,10 +34,11 @@ _LOCK = ".lock"
 class Stored:
     folder: Path
     launch: Launch
+    within: str = ""  # the way to its run folder, from the folder whose report cites it
 
     @property
     def log_name(self) -> str:
-        return log_name(self.folder.name)
+        return self.within + log_name(self.folder.name)
 
     def requests(self) -> Requests:
         path = self.folder / "requests.parquet"

@@ -5,13 +5,14 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from attnsweep.base.errors import UserError
 from attnsweep.base.redact import Redactor
 from attnsweep.schema.launch import Manifest
 from attnsweep.schema.suite import Cell, Suite
 from attnsweep.store.changes import changes
-from attnsweep.store.folder import RunWriter, is_run, open_run, write_run
+from attnsweep.store.folder import Run, RunWriter, Stored, is_run, open_run, write_run
 
 SCREENING, RACE = "screening", "race"
 
@@ -22,6 +23,26 @@ def confirming(cell: Cell) -> str:
 
 def is_tuning(path: Path) -> bool:
     return is_run(path) and is_run(path / SCREENING)
+
+
+def refuse_tuning(path: Path) -> None:
+    if is_tuning(path):
+        raise UserError(
+            f"{path} holds a tuning, which measures each cell only as far as it needs to choose. "
+            "Use a folder of `attnsweep run`."
+        )
+
+
+def open_stage(path: Path, stage: str) -> Run:
+    """With its logs cited from the tuning's folder, since a cell's launches have like names in each stage."""
+
+    def cited(stored: Stored) -> Stored:
+        was, now = stored.log_name, f"{stage}/{stored.log_name}"
+        findings = [replace(each, message=each.message.replace(was, now)) for each in stored.launch.findings]
+        return Stored(stored.folder, replace(stored.launch, findings=findings), f"{stage}/")
+
+    run = open_run(path / stage)
+    return Run(run.path, run.manifest, list(map(cited, run.launches)))
 
 
 def write_tuning(

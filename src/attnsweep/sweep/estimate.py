@@ -53,7 +53,7 @@ def launch_guesses(
         points_s = sum(_point_s(pace, *each, trials) for each in loads[cell.setup.model]) + _STOP_S
         profiled = loads[cell.setup.model] if engine.profiler and suite.profile != "off" else []
         at_once = likely_at_once(card_share(engine, material, cell, cell.setup))
-        first_s = pace.first_start_s / at_once + sum(
+        first_s = pace.first_start_s / min(at_once, len(cells)) + sum(
             _profile_s(pace, point, timed) for point, _, timed in profiled
         )
         guesses[cell.name] = Guess(first_s + points_s, pace.start_s / at_once + points_s, pace)

@@ -18,7 +18,7 @@ from attnsweep.schema.launch import Launch, Machine
 from attnsweep.schema.notes import note
 from attnsweep.schema.suite import Cell, Suite
 from attnsweep.store.changes import Conditions, what_differs
-from attnsweep.store.folder import Run, RunWriter, Stored
+from attnsweep.store.folder import Run, RunWriter, Stored, open_run
 from attnsweep.store.requests import Requests
 from attnsweep.suite.order import Done, Turn, launch_order, missing_references
 from attnsweep.suite.runner import Runner
@@ -34,11 +34,13 @@ class Job:
     retry_failed: bool = False
     probe: bool = True
     labels: dict[str, str] = field(default_factory=dict)
+    follows: Path | None = None  # a run folder whose card and software these launches must share
 
 
 class Ledger:
     def __init__(self, job: Job, writer: RunWriter) -> None:
         self.job, self.writer = job, writer
+        self._followed = [open_run(job.follows)] if job.follows else []
         suite = job.runner.suite
         counts = Counter(launch.cell for launch in self.launches if launch.windows)
         made = min((counts[cell.name] for cell in job.cells if cell.name in counts), default=0)
@@ -80,7 +82,10 @@ class Ledger:
     def refuse_other_ground(self, machine: Machine, versions_by_cell: dict[str, dict[str, str]]) -> None:
         stored = redactor_for(self.job.runner.suite).data(msgspec.to_builtins(machine))  # as the launches' is
         machine = msgspec.convert(stored, Machine)
-        for launch in (launch for launch in self.launches if launch.windows):
+        made = [
+            (run.path, each.launch) for run in (self.writer.run, *self._followed) for each in run.launches
+        ]
+        for folder, launch in (each for each in made if each[1].windows):
             versions = versions_by_cell.get(launch.cell, {})
             judged = {
                 name for name in versions if name in launch.versions and not name.startswith("attnsweep")
@@ -95,7 +100,7 @@ class Ledger:
             )
             for found in what_differs(before, now):
                 raise UserError(
-                    f"{self.job.out} was measured with {found.name} {found.old or 'not set'}, and this is "
+                    f"{folder} was measured with {found.name} {found.old or 'not set'}, and this is "
                     f"{found.new or 'not set'}. The two are never mixed: choose another --out."
                 )
 

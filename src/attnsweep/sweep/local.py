@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import time
 
 from attnsweep.engines.known import ENGINES
 from attnsweep.launch.budget import BudgetSpent
@@ -21,6 +22,7 @@ class Local:
     def __init__(self, suite: Suite, display: Display) -> None:
         self._display = display
         self._servers = Servers(ENGINES[suite.engine], suite.fork, suite.timeouts.start_s, display.say)
+        self._warm_at: float | None = None  # when the engine should be imported, and its kernels compiled
 
     def close(self) -> None:
         self._servers.close()
@@ -37,8 +39,9 @@ class Local:
         ledger.refuse_other_ground(prepared.machine, prepared.versions)
         with self._display.running(), contextlib.suppress(BudgetSpent):
             turns = ledger.turns(prepared.machine.id)
-            once_s = max(guess.pace.once_s for guess in self._guesses.values())
-            self._display.expect(0, len(turns), self._left_s(ledger, turns) + once_s)
+            if self._warm_at is None:
+                self._warm_at = time.monotonic() + max(each.pace.once_s for each in self._guesses.values())
+            self._display.expect(0, len(turns), self._left_s(ledger, turns))
             prepared.compile_for(prepared.worth_compiling_for(turns))
             self._launch_all(ledger)
         return len(ledger.turns(prepared.machine.id))
@@ -55,6 +58,7 @@ class Local:
                 self._prepared.next_launches(turns, ledger.unprobed(), begin)
             ) as launches:
                 for turn, made in launches:
+                    self._warm_at = 0.0
                     self._display.end(ledger.save(turn, *made))
 
     def _left_s(self, ledger: Ledger, turns: list[Turn]) -> float:
@@ -62,9 +66,9 @@ class Local:
         guesses = [self._guesses[cell] for cell in cells]
         first_s = sum(guess.first_s - guess.later_s for guess in map(self._guesses.__getitem__, set(cells)))
         measured_s = left_s(ledger.launches, cells, len(ledger.unprobed()))
-        return min(
-            measured_s or first_s + sum(guess.later_s for guess in guesses), ledger.job.budget.left_s()
-        )
+        launches_s = measured_s or first_s + sum(guess.later_s for guess in guesses)
+        warming_s = max(0.0, (self._warm_at or 0.0) - time.monotonic())
+        return min(warming_s + launches_s, ledger.job.budget.left_s())
 
 
 def _affordable(ledger: Ledger, turns: list[Turn]) -> list[Turn]:

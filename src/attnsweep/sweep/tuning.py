@@ -157,8 +157,7 @@ def _choosing(standings: Standings) -> _Step | None:
     if is_chosen(standings):
         return None
     cells, done = standings.contenders
-    lacking = [cell for cell in cells if len(standings.raced(cell)) <= done]
-    return _Step(RACE, lacking, done + 1, f"Racing {len(cells)} cells with full trials, round {done + 1}.")
+    return _Step(RACE, cells, done + 1, f"Racing {len(cells)} cells with full trials, round {done + 1}.")
 
 
 def _screening(standings: Standings) -> _Step:
@@ -218,6 +217,7 @@ def _stage_job(job: Job, stage: str, cells: Sequence[str], aims: dict[str, Aim])
         job.out / stage,
         job.budget,
         probe=stage == SCREENING,
+        follows=None if stage == SCREENING else job.out / SCREENING,
     )
 
 
