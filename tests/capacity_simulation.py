@@ -67,13 +67,16 @@ class Bench:
     seed: int
     refuses: object = None  # told a request's number and the rate
     sent: int = 0
+    redraw: str = ""
     server: object = field(default_factory=lambda: SimpleNamespace(exit_code=lambda: None))
 
     @property
     def prompts(self):
         drawn = np.random.default_rng(self.seed).integers(*self.lengths, size=4096, endpoint=True)
         requests = [Request("", 16, int(length)) for length in drawn]
-        return SimpleNamespace(timed=lambda _: requests, suite=SimpleNamespace(seed=self.seed))
+        return SimpleNamespace(
+            timed=lambda _: requests, suite=SimpleNamespace(seed=self.seed, redraw=self.redraw)
+        )
 
     def measure(self, point, sample):
         drawn, load = sample(False), point.load
@@ -123,7 +126,7 @@ class Bench:
         )
 
 
-def searched(bench, duration_s, steady=False, limits_ms=None, first_rate=4.0):
+def searched(bench, duration_s, steady=False, limits_ms=None, first_rate=4.0, block=None):
     """The point, and the window and records that a launch would store."""
     point = Point(
         name="p",
@@ -133,7 +136,7 @@ def searched(bench, duration_s, steady=False, limits_ms=None, first_rate=4.0):
         goodput_ms={"ttft": 60_000},
         limits_ms=limits_ms or {"p99_ttft_ms": 60_000},
     )
-    window, measurement = search(bench, point, first_rate, lambda _: None)
+    window, measurement = search(bench, point, first_rate, lambda _: None, block=block)
     return window, measurement.records, point
 
 
@@ -144,6 +147,13 @@ def share_found(server, duration_s, steady, seed):
     )
 
 
+def tight_capacity(seed, duration_s=20, redraw="", block=None):
+    """Of a server with no noise of its own, under a limit that a bunch of arrivals can break."""
+    bench = Bench(*SERVERS["batches, quick steps"], seed, redraw=redraw)
+    found = searched(bench, duration_s, True, {"p99_ttft_ms": 500}, first_rate=20, block=block)
+    return searched_figures(*found)["capacity_rps"]
+
+
 if __name__ == "__main__":
     cases = [(duration_s, steady) for duration_s in (2, 20) for steady in (False, True)]
     print("| Server |", " | ".join(f"{s} s{', steady' * steady}" for s, steady in cases), "|")
@@ -151,3 +161,9 @@ if __name__ == "__main__":
     for name in SERVERS:
         found = [[share_found(name, *case, seed) for seed in range(40)] for case in cases]
         print(f"| {name.capitalize()} |", " | ".join(f"{min(f):.2f} to {max(f):.2f}" for f in found), "|")
+    for duration_s in (8, 20, 60):
+        rates = [tight_capacity(seed, duration_s) for seed in range(40)]
+        print(
+            f"Under a tight limit, {duration_s} s: {min(rates):.1f} to {max(rates):.1f} requests/s,",
+            f"with a standard deviation of {np.std(np.log(rates), ddof=1):.1%}",
+        )

@@ -1,7 +1,7 @@
 """The search runs against simulated servers that complete 30 requests a second."""
 
 import pytest
-from capacity_simulation import RATE, SERVERS, Bench, searched, share_found, slots
+from capacity_simulation import RATE, SERVERS, Bench, searched, share_found, slots, tight_capacity
 from msgspec.structs import replace
 
 from attnsweep.analysis.answers import answers
@@ -144,3 +144,9 @@ def test_a_launch_with_no_capacity_counts_against_its_cell():
     (answer,) = answers(Results(name="", source="", model="m", axes={"x": ["a", "b"]}, rows=rows))
     (rival,) = answer.rivals
     assert (rival.ratio.value, rival.ratio.launches, rival.beaten) == (pytest.approx(4 / 3), 3, False)
+
+
+def test_only_blocks_that_draw_their_own_arrivals_show_that_luck():
+    same, own = ([tight_capacity(0, 8, stage, block) for block in range(4)] for stage in ("", "race"))
+    assert len(set(same)) == 1
+    assert max(own) > 1.04 * min(own)

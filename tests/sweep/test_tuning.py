@@ -1,3 +1,5 @@
+import contextlib
+import itertools
 import json
 import math
 import random
@@ -12,17 +14,26 @@ from tuning_simulation import Bench, figures, suite_of
 
 from attnsweep.analysis.aimed_search import first_rate, next_aimed_rate
 from attnsweep.analysis.goal import Goal, Offer
+from attnsweep.analysis.limits import limits
 from attnsweep.analysis.recommendation import fate
+from attnsweep.analysis.sources import open_results
 from attnsweep.analysis.standings import Tried
 from attnsweep.base.errors import UserError
 from attnsweep.base.redact import Redactor
+from attnsweep.launch.budget import Budget
 from attnsweep.schema.launch import Trial
 from attnsweep.schema.notes import note
 from attnsweep.schema.suite import Aim
 from attnsweep.store.tuning import RACE, SCREENING, write_tuning
 from attnsweep.suite.order import Done
 from attnsweep.suite.runner import load_runner
-from attnsweep.sweep.tuning import for_tuning
+from attnsweep.sweep.job import Job
+from attnsweep.sweep.local import Local
+from attnsweep.sweep.planners import Round
+from attnsweep.sweep.progress import Display
+from attnsweep.sweep.run import follow
+from attnsweep.sweep.tuning import _stage_job, for_tuning
+from attnsweep.workloads.sample import scheduled
 
 LIMITED = {"input_len": 16, "output_len": 4, "limits": {"p99_ttft_ms": 500}}
 
@@ -208,6 +219,31 @@ def test_tune_ends_with_what_to_deploy_and_never_with_wrong_output(tmp_path):
     first.write_text(json.dumps(launch | {"machine": launch["machine"] | {"gpu": "A100", "gpu_count": 1}}))
     refusal = attnsweep("tune", runner, "--out", out, code=2)
     assert re.search(rf"{SCREENING} was measured with device .*A100.*never mixed", refusal)
+
+
+def test_after_the_screening_each_block_has_its_own_arrivals_for_all_its_cells(tmp_path, monkeypatch):
+    seeds, slots = [], {name: {"args": {"slots": 2}} for name in ("a", "b")}
+
+    def watched(requests, rate, burstiness, seed):
+        seeds.append(seed)
+        return scheduled(requests, rate, burstiness, seed)
+
+    def held_once(trials, aim):
+        return None
+
+    monkeypatch.setattr("attnsweep.launch.capacity_search.scheduled", watched)
+    monkeypatch.setattr("attnsweep.launch.capacity_search.next_aimed_rate", held_once)
+    load = LIMITED | {"duration": 0.1, "limits": {"p99_ttft_ms": 60_000}}
+    path = write_runner(tmp_path, matrix={"server": slots}, workloads={"w": load}, checks="off")
+    runner = for_tuning(load_runner(str(path)), None)
+    job = Job(runner, runner.suite.cells, tmp_path / "out", Budget(None))
+    stages = [Round(_stage_job(job, stage, ["a", "b"], {}), 2) for stage in (SCREENING, RACE, "confirming/b")]
+    with contextlib.closing(Local(runner.suite, Display())) as local:
+        follow(iter(stages), local, print)
+    assert [len(list(same)) for _, same in itertools.groupby(seeds)] == [4, 2, 2, 2, 2]
+    assert len(set(seeds)) == 5
+    assert "one_draw" in [each.code for each in limits(open_results(job.out / SCREENING))]
+    assert "one_draw" not in [each.code for each in limits(open_results(job.out / RACE))]
 
 
 def test_a_tunings_notes_cite_logs_by_their_place_in_its_folder():

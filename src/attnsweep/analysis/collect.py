@@ -62,6 +62,7 @@ def collect(run: Run, *, brief: bool = False) -> Results:
         rows=rows if brief else set_apart(rows),
         tokenizer=suite.tokenizer,
         seed=suite.seed,
+        redrawn=bool(suite.redraw) or suite.engine == "endpoint",
         device=machines[0].device if machines else None,
         machines=machines,
         notes=[*run.manifest.notes, *_gaps(suite, by_cell, superseded), *_reference_notes(run)],

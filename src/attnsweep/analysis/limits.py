@@ -39,6 +39,7 @@ def limits(results: Results) -> list[Note]:
         *_other_torch(results),
         *where("waits_on_the_host", _waits_on_the_host),
         *where("unsteady_points", lambda row: "unsteady" in row.flags),
+        *where("one_draw", lambda row: not (results.redrawn or results.imported) and _arrives_at_random(row)),
         *where("sent_in_waves", lambda row: _starts_idle(row) and _in_waves(row)),
         *where("imported_from_idle" if results.imported else "from_idle", _starts_idle),
         *_of_the_sample(results),
@@ -80,6 +81,12 @@ def _of_the_sample(results: Results) -> Iterator[Note]:
 def _waits_on_the_host(row: Row) -> bool:
     effective = row.cell.effective
     return effective.get("cuda_graphs") in ("off", "piecewise") or effective.get("async_scheduling") == "off"
+
+
+def _arrives_at_random(row: Row) -> bool:
+    point = row.settings
+    has_rate = point.load.rate or (point.limits_ms and not point.workload.conversational)
+    return bool(row.ranked and has_rate and point.load.burstiness and not point.load.replay)
 
 
 def _starts_idle(row: Row) -> bool:

@@ -170,6 +170,7 @@ class Results:
     device: str | None = None
     tokenizer: str | None = None
     seed: int | None = None
+    redrawn: bool = False  # whether each block had a draw of arrivals of its own
     machines: list[Machine] = field(default_factory=list)
     imported: bool = False  # repeats on one server, not launches in blocks
     description: str = ""

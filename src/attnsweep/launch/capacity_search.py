@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import zlib
 from collections.abc import Callable
 
 from msgspec.structs import replace
@@ -27,6 +28,7 @@ def search(
     first_rate: float,
     show: Callable[[str], None],
     aim: Aim | None = None,
+    block: int | None = None,
 ) -> tuple[Window, Measurement]:
     """The held trial that completed requests fastest, or else the last one, with every trial listed.
 
@@ -34,7 +36,8 @@ def search(
     """
     # Each trial goes on where the last stopped, so a server that keeps a cache sees new prompts.
     prompts = itertools.cycle(bench.prompts.timed(point))
-    seed = bench.prompts.suite.seed
+    suite = bench.prompts.suite
+    seed = zlib.crc32(f"{suite.seed}/{suite.redraw}/{block}".encode()) if suite.redraw else suite.seed
 
     def sample(load: Load, _fresh: bool) -> Sample:
         timed = scheduled(list(itertools.islice(prompts, load.requests)), load.rate, load.burstiness, seed)

@@ -200,7 +200,7 @@ class Launcher:
             if point.limits_ms:
                 if aim := self.suite.aims.get(turn.cell.name):
                     rate = first_rate(aim, f"{self.suite.seed}/{turn.cell.name}/{turn.block}")
-                return search(bench, point, rate, self.show_phase, aim)
+                return search(bench, point, rate, self.show_phase, aim, turn.block)
             return bench.measure(point, functools.partial(bench.prompts.sample, point))
 
     def _profile(self, taker: ProfileTaker, bench: ServerUnderTest, setup: Setup, progress: Progress) -> None:

@@ -23,7 +23,14 @@ from attnsweep.schema.notes import Note, note
 from attnsweep.store.csvtext import to_csv
 from attnsweep.store.tuning import SCREENING
 
-_OF_A_GRID = ("cells_not_run", "launches_lacking", "one_launch", "few_launches", "uneven_machines")
+_OF_A_GRID = (
+    "cells_not_run",
+    "launches_lacking",
+    "one_launch",
+    "few_launches",
+    "uneven_machines",
+    "one_draw",
+)
 _FRESH = (
     "Each cell's own 95% interval. Those of the recommendation are wider, to allow for the confirmation's "
     "stopping once the answer is clear."

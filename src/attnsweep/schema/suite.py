@@ -130,6 +130,7 @@ class Suite(Struct, frozen=True, kw_only=True):
     goal: str = "cost"  # of a tuning; or "capacity"
     gpus: dict[str, int] = {}  # by cell, as its flags ask; a tuning sets them
     aims: dict[str, Aim] = {}  # by cell; a tuning sets them for the launches that it asks for next
+    redraw: str = ""  # a tuning's stage in which each block is searched with a draw of arrivals of its own
     seed: int = 0
     fork: bool = True
     side_by_side: bool = False

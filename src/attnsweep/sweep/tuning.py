@@ -210,7 +210,9 @@ def _round(job: Job, standings: Standings, step: _Step) -> Round:
 
 
 def _stage_job(job: Job, stage: str, cells: Sequence[str], aims: dict[str, Aim]) -> Job:
-    suite = screening_suite(job.runner.suite) if stage == SCREENING else job.runner.suite
+    """After the screening, blocks differ in their arrivals, so that no one draw's luck decides."""
+    suite = job.runner.suite
+    suite = screening_suite(suite) if stage == SCREENING else replace(suite, redraw=stage)
     return Job(
         dataclasses.replace(job.runner, suite=replace(suite, launches=1, aims=aims)),
         [cell for cell in suite.cells if cell.name in cells],
