@@ -27,10 +27,12 @@ from attnsweep.store.tuning import SCREENING
 _CANNOT_SHOW = ("dummy_weights", "set_acceptance", "other_torch", "from_idle", "lead_by_machine")
 
 
-def index(analyses: Mapping[str, Analysis], tunings: Mapping[str, Standings]) -> list[Section]:
+def index(analyses: Mapping[str, Analysis], tunings: Mapping[str, Standings] | None = None) -> list[Section]:
     """Both are by the folder of each report. The newest comes first."""
     every = [each.results for each in analyses.values()]
-    dated = [(each.results[SCREENING].started, [_tuning(name, each)]) for name, each in tunings.items()]
+    dated = [
+        (each.results[SCREENING].started, [_tuning(name, each)]) for name, each in (tunings or {}).items()
+    ]
     for name, analysis in analyses.items():
         compared = against(every[0], analysis.results) if analysis.results is not every[0] else []
         dated.append((analysis.results.started, [_run(name, analysis), *compared]))

@@ -4,7 +4,7 @@ import contextlib
 import fcntl
 import shutil
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -34,7 +34,7 @@ _LOCK = ".lock"
 class Stored:
     folder: Path
     launch: Launch
-    within: str = ""  # the way to its run folder, from the folder whose report cites it
+    within: str = field(default="", kw_only=True)  # its run folder, from the one whose report cites it
 
     @property
     def log_name(self) -> str:
