@@ -1,4 +1,5 @@
 import contextlib
+import html
 import itertools
 import json
 import math
@@ -200,6 +201,9 @@ def test_tune_ends_with_what_to_deploy_and_never_with_wrong_output(tmp_path):
     assert found["cost_per_million_output_tokens"] == pytest.approx(cost)
     assert "--slots 4" in found["command"]
     assert re.search(r"Deploy: .*\n.* the capacity of yours, within median TTFT 100 ms\.\n", output)
+    page = (out / "index.html").read_text()
+    assert html.unescape(re.search(r"<pre>(.*?)</pre>", page)[1]) == found["command"]  # what Copy takes
+    assert page.index("<pre>") < page.index("<table")
     assert f"100 requests/s needs {found['replicas']} GPU" in (out / "report.md").read_text()
     assert f"{out} has screened 3 of them" in attnsweep("tune", runner, "--out", out, "--dry-run")
     changed = for_tuning(load_runner(str(runner), ["workloads.w.duration=1"]), None)

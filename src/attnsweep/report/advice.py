@@ -47,7 +47,7 @@ def advice(standings: Standings, found: Recommendation) -> list[Block]:
         if found.leader and found.ratio:
             blocks.append(f"The best other cell, {found.leader.cell}, is not clearly better: {_gain(found)}.")
     else:
-        blocks.append(Code(f"{'Deploy' if found.confirmed else 'Best so far'}: {command_of(chosen)}"))
+        blocks.append(Code(command_of(chosen), "Deploy:" if found.confirmed else "Best so far:"))
         if found.ratio:
             blocks.append(f"{_gain(found)}, {within}.")
         else:

@@ -32,6 +32,7 @@ class Bullets:
 @dataclass(frozen=True)
 class Code:
     text: str
+    lead: str = ""  # words before it, which are not to be copied with it
 
 
 @dataclass(frozen=True)
@@ -116,9 +117,9 @@ def _markdown(block: Block) -> str:
             return f"![{_escaped(title)}]({path}.png)"
         case Bullets(items):
             return "\n".join(f"- {_escaped(item)}" for item in items)
-        case Code(text):
+        case Code(text, lead):
             fence = "`" * max([3, *(len(run) + 1 for run in re.findall(r"`+", text))])
-            return f"{fence}\n{text}\n{fence}"
+            return f"{_escaped(lead)}\n\n{fence}\n{text}\n{fence}".lstrip()
         case Link(text, href):
             return f"[{_escaped(text)}]({href})"
         case Choices(choices, plot):

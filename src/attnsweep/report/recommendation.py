@@ -37,7 +37,7 @@ _FRESH = (
 )
 _CHOOSING = (
     "Capacities in requests/s. These figures only choose: short trials are rough, and the best of several "
-    "is partly lucky. The recommendation's come from other launches."
+    "is partly lucky."
 )
 
 
@@ -58,7 +58,7 @@ def write_recommendation(standings: Standings, source: Path, out: Path) -> list[
     remarked = notes(dataclasses.replace(shown, rows=[*shown.rows, *_faults(standings, others)]))
     proofs = [evidence.what_ran(screened.rows, screened.cells), evidence.output_checks(screened.cells)]
     machines = _environment(standings, screened)
-    document = [opening, cells, *fresh, *remarked, *proofs, machines, *doubts, ending]
+    document = [opening, ending, cells, *fresh, *doubts, *remarked, *proofs, machines]
     if found.confirmed:
         write_file(out / "summary.csv", to_csv(summary_records(shown)))
     write_file(out / "report.md", to_markdown(document))

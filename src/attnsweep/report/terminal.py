@@ -26,6 +26,8 @@ def show(sections: list[Section]) -> None:
                 case Bullets(items):
                     for item in items:
                         console.print(f"- {_safe(item)}", soft_wrap=True)
+                case Code(text, lead) if lead:
+                    console.print(_safe(f"{lead} {text}"), soft_wrap=True)
                 case Code(text) | str(text):
                     console.print(_safe(text), soft_wrap=True)
 
