@@ -40,7 +40,7 @@ class Job:
 class Ledger:
     def __init__(self, job: Job, writer: RunWriter) -> None:
         self.job, self.writer = job, writer
-        self._followed = [open_run(job.follows)] if job.follows else []
+        self._followed = open_run(job.follows) if job.follows else None
         suite = job.runner.suite
         counts = Counter(launch.cell for launch in self.launches if launch.windows)
         made = min((counts[cell.name] for cell in job.cells if cell.name in counts), default=0)
@@ -82,27 +82,28 @@ class Ledger:
     def refuse_other_ground(self, machine: Machine, versions_by_cell: dict[str, dict[str, str]]) -> None:
         stored = redactor_for(self.job.runner.suite).data(msgspec.to_builtins(machine))  # as the launches' is
         machine = msgspec.convert(stored, Machine)
-        made = [
-            (run.path, each.launch) for run in (self.writer.run, *self._followed) for each in run.launches
-        ]
-        for folder, launch in (each for each in made if each[1].windows):
-            versions = versions_by_cell.get(launch.cell, {})
-            judged = {
-                name for name in versions if name in launch.versions and not name.startswith("attnsweep")
-            }
-            before, now = (
-                Conditions(
-                    device=each.machine.device,
-                    versions={name: each.versions[name] for name in sorted(judged)},
-                    switches=each.inherited,
-                )
-                for each in (launch, replace(launch, machine=machine, versions=versions))
+        _refuse_other_ground(self.writer.run, machine, versions_by_cell)
+        if self._followed:
+            _refuse_other_ground(self._followed, machine, versions_by_cell)
+
+
+def _refuse_other_ground(run: Run, machine: Machine, versions_by_cell: dict[str, dict[str, str]]) -> None:
+    for launch in (stored.launch for stored in run.launches if stored.launch.windows):
+        versions = versions_by_cell.get(launch.cell, {})
+        judged = {name for name in versions if name in launch.versions and not name.startswith("attnsweep")}
+        before, now = (
+            Conditions(
+                device=each.machine.device,
+                versions={name: each.versions[name] for name in sorted(judged)},
+                switches=each.inherited,
             )
-            for found in what_differs(before, now):
-                raise UserError(
-                    f"{folder} was measured with {found.name} {found.old or 'not set'}, and this is "
-                    f"{found.new or 'not set'}. The two are never mixed: choose another --out."
-                )
+            for each in (launch, replace(launch, machine=machine, versions=versions))
+        )
+        for found in what_differs(before, now):
+            raise UserError(
+                f"{run.path} was measured with {found.name} {found.old or 'not set'}, and this is "
+                f"{found.new or 'not set'}. The two are never mixed: choose another --out."
+            )
 
 
 def to_retry(job: Job, run: Run) -> list[Stored]:
