@@ -16,6 +16,7 @@ from attnsweep.workloads.requests import Request
 
 _USUAL_TRIALS = 9
 _USUAL_LIVE = 16
+_BUSY_SLOWDOWN = 3  # of a reply near the capacity, against one that has the server to itself
 _STOP_S = 1.0
 _TRACE_S = 2.5  # for the profiled steps, and to write them
 _ONCE_ONLY = ("check", "profile", "import", "compile")
@@ -86,7 +87,7 @@ def _point_s(pace: Pace, point: Point, warm_up: list[Request], requests: list[Re
         # A steady one's ramp lasts for two replies.
         edges_s = _closed_loop_s(pace, load, requests, 1) * (3 if load.steady else 1)
         if point.limits_ms:
-            return warm_up_s + trials * ((load.duration_s or 0) + edges_s)
+            return warm_up_s + trials * ((load.duration_s or 0) + _BUSY_SLOWDOWN * edges_s)
         return warm_up_s + requests[-1].at_s + edges_s
     # A steady one's ramp and tail each last for a reply, and it begins by reading a prompt for each slot.
     wave_s = _closed_loop_s(pace, load, requests, load.concurrency or 1)

@@ -33,6 +33,7 @@ from attnsweep.sweep.planners import Round
 from attnsweep.sweep.progress import clock
 
 SCREENING_TRIALS, AIMED_TRIALS = 3, 4  # about as many as a search takes
+_UNDROPPED_TRIALS = 6  # in the screening of a cell that holds the bar
 _SHORT_SHARE, _SHORTEST_S = 0.25, 2.0
 _SCREENING_STEP, _SCREENING_RESOLUTION, _AIMED_STEP = 1.12, 0.04, 1.035
 _MOST_REPEATS = 3
@@ -103,15 +104,17 @@ def outline(suite: Suite, inputs: SweepInputs, cells: Sequence[Cell], out: Path 
         inputs, prompts={m: dataclasses.replace(p, suite=screening) for m, p in inputs.prompts.items()}
     )
     gpus = suite.gpus
-    screened = launch_guesses(screening, engine, short, cells, SCREENING_TRIALS)
     first = launch_guesses(screening, engine, short, cells[:1])[cells[0].name]
-    screening_s = first.pace.once_s + sum(
-        g.first_s * gpus[c] for c, g in (screened | {cells[0].name: first}).items()
-    )
     full = launch_guesses(suite, engine, inputs, cells, AIMED_TRIALS)
     launch_s = fmean(guess.later_s * gpus[cell] for cell, guess in full.items())
-    most = most_race_launches(len(cells)) + 2 * blocks[-1]
-    least_s, most_s = (screening_s + count * launch_s for count in (2 * blocks[0], most))
+
+    def total_s(screening_trials: int, full_launches: int) -> float:
+        screened = launch_guesses(screening, engine, short, cells, screening_trials) | {cells[0].name: first}
+        screening_s = sum(guess.first_s * gpus[cell] for cell, guess in screened.items())
+        return first.pace.once_s + screening_s + full_launches * launch_s
+
+    least_s = total_s(SCREENING_TRIALS, 2 * blocks[0])
+    most_s = total_s(_UNDROPPED_TRIALS, most_race_launches(len(cells)) + 2 * blocks[-1])
     return [
         *lines,
         f"Estimated GPU time: {clock(least_s)} with a clear winner, and {clock(most_s)} with a close race, "
