@@ -57,7 +57,7 @@ def advice(standings: Standings, found: Recommendation) -> list[Block]:
     if found.scatter:
         blocks.append(
             f"Launches of one cell differed by up to {found.scatter:.0%}, so the screening may have dropped "
-            "a better cell by chance. Raise `duration`, or use a quieter machine."
+            "a better cell by chance. Short trials, a busy machine and bursts of arrivals each widen this."
         )
     if standings.fault(standings.baseline) == "failed":
         blocks.append("If that was an accident, --retry-failed compares with yours again.")
