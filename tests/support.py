@@ -22,18 +22,19 @@ SHAPE = "shape:llama-3.2-1b"
 WORKLOAD = {"input_len": 16, "output_len": 8, "concurrency": 2, "requests": 4}
 
 
-def attnsweep(*arguments, code=0, cwd=None, plots=False, fresh=False, **options):
+def attnsweep(*arguments, code=0, cwd=None, plots=None, fresh=False, **options):
     """Run the command as a user would, and return all that it printed.
 
-    A sweep composes its plots, but renders them only with `plots`. `fresh`, or any option of
-    `subprocess.run`, starts a new interpreter in place of a fork, and renders them too.
+    Plots are always composed. `plots` says whether they are rendered, which by default a sweep's are not.
+    `fresh`, or any option of `subprocess.run`, starts a new interpreter in place of a fork, and renders them.
     """
     words = list(map(str, arguments))
     if fresh or options:
         done = subprocess.run([*ATTNSWEEP, *words], capture_output=True, text=True, cwd=cwd, **options)
         exit_code, output = done.returncode, done.stdout + done.stderr
     else:
-        exit_code, output = run_forked(words, cwd, plots or words[0] not in ("run", "tune"))
+        rendered = words[0] not in ("run", "tune") if plots is None else plots
+        exit_code, output = run_forked(words, cwd, rendered)
     assert "Traceback" not in output, output
     assert exit_code in (code if isinstance(code, tuple) else (code,)), output
     return output

@@ -42,7 +42,7 @@ def test_a_run_whose_tokenizer_read_no_text_says_so_and_is_not_mixed(tmp_path, d
     (launch,) = old.glob("launches/*/launch.json")  # the gate refuses a mere copy
     launch.write_text(json.dumps(json.loads(launch.read_text()) | {"started": "2020-01-01T00:00:00+00:00"}))
 
-    attnsweep("report", old)
+    attnsweep("report", old, plots=False)
     report = (old / "report.md").read_text()
     assert "natural text" not in report
     assert ("each prompt was one token repeated" in report) == spoilt

@@ -18,19 +18,20 @@ from attnsweep.schema.kernels import KernelRow
 from attnsweep.store.kernels import read_kernels, write_kernels
 
 PUBLISHED = sorted(path.parent for path in (ROOT / "reports").glob("*/launches"))
+RENDERED = ("h100-agents", "h100-fp8-steady")  # rendering is most of what a rebuild costs
 TUNINGS = sorted(path.parent for path in (ROOT / "reports").glob("*/recommendation.json"))
 HOSTILE = '=HYPERLINK("x") <img src=x onerror=alert(1)> | [a](b) $\\frac$'
 
 
 @pytest.mark.parametrize("folder", PUBLISHED, ids=lambda path: path.name)
 def test_a_published_report_is_rebuilt_from_its_data(folder, tmp_path):
-    printed = attnsweep("report", folder, "--out", tmp_path)
+    printed = attnsweep("report", folder, "--out", tmp_path, plots=folder.name in RENDERED)
     for name in ("summary.csv", "comparisons.csv", "report.md"):
         assert (tmp_path / name).read_text() == (folder / name).read_text()
     linked = set(re.findall(r"\]\(plots/([^)]+)\)", (folder / "report.md").read_text()))
     assert linked == {path.name for path in folder.glob("plots/*.png")}
     assert all((tmp_path / "plots" / name).with_suffix(".svg").is_file() for name in linked)
-    assert (tmp_path / "index.html").stat().st_size <= 3_000_000
+    assert max((each / "index.html").stat().st_size for each in (tmp_path, folder)) <= 3_000_000
     assert len(printed.splitlines()) <= 25
     assert max(map(len, printed.splitlines()[:-1])) <= 100  # the last is the page's path
     assert sum(path.stat().st_size for path in folder.rglob("*")) < 10_000_000
@@ -67,7 +68,7 @@ def test_names_stay_text_in_every_format(tmp_path):
 def test_a_folder_of_runs_gets_an_index_that_compares_them(tmp_path):
     shutil.copytree(ROOT / "reports" / "h100-ci-gate", tmp_path / "a")
     shutil.copytree(DATA / "format-1" / "without-xqa", tmp_path / "b")
-    attnsweep("report", tmp_path)
+    attnsweep("report", tmp_path, plots=False)
     index = (tmp_path / "report.md").read_text()
     assert "(./b/index.html)" in index
     assert "vLLM 0.26.0" in index
