@@ -85,7 +85,10 @@ def test_conversations_are_profiled_as_the_windows_mean_batch_and_one_mean_turn(
         Client(Target(base_url=url), "m", words, ClientOptions()).measure(
             workload, planned.load, planned.requests
         )
-    *running, opening, later = server.seen
+    # Requests that are sent together arrive in any order, so each is known by what it asks.
+    opening, *running, later = sorted(
+        server.seen, key=lambda each: (len(each.messages), each.body["max_completion_tokens"])
+    )
     lengths = [
         sum(len(message["content"].split()) for message in each.messages) for each in (*running, later)
     ]
