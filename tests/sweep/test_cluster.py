@@ -47,7 +47,8 @@ def test_a_sweep_survives_a_lost_node_and_a_killed_driver(cluster, tmp_path):
 
     with subprocess.Popen([*ATTNSWEEP, *arguments], stderr=subprocess.PIPE, text=True) as driver:
         try:
-            wait_for(serving_on_second_node, timeout_s=120)
+            serving = wait_for(serving_on_second_node, timeout_s=120)
+            assert psutil.Process(min(serving)).nice() <= psutil.Process().nice()
             made.remove_node(second_node, allow_graceful=False)
             assert any("will be run again" in line for line in driver.stderr)
             wait_for(lambda: whole_blocks(out, 2) and living(pids), timeout_s=120)

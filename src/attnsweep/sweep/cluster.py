@@ -85,9 +85,11 @@ class Cluster:
     def _connect(self) -> None:
         # Workers run the driver's own copy of attnsweep, so that both write one format.
         environment: dict[str, Any] = {"py_modules": [str(package.FOLDER)]}
+        # Ray would lower a worker's priority, and with it that of the server and the client that it starts.
+        environment["env_vars"] = {"RAY_worker_niceness": "0"}
         try:
             if self._address == "local":
-                environment["env_vars"] = {"HOME": str(Path.home())}
+                environment["env_vars"]["HOME"] = str(Path.home())
                 with kept_to_this_machine():
                     ray.init(
                         "local", include_dashboard=False, runtime_env=environment, logging_level=logging.ERROR
