@@ -1,6 +1,7 @@
 from array import array
 
 import pytest
+from msgspec.structs import replace
 
 from attnsweep.analysis.step_mix import step_mix
 from attnsweep.schema.evidence import Counters
@@ -87,3 +88,21 @@ def test_a_step_holds_the_replies_that_ran_beside_the_timed_one():
     beside, earlier = reply(0, 140, [8] * 9, input_tokens=4995), reply(0, 50, [8] * 5, input_tokens=77777)
     mix = mix_of([reply(0, 100, [8] * 10, input_tokens=1000)], [beside, earlier])
     assert (mix.running, mix.context_tokens) == pytest.approx((1.5, 1005.5 + 5000 / 2))
+
+
+def batch(start_ms, step_ms, contexts):
+    """Turns that run together for 10 steps, with these contexts half-way through."""
+    replies = [reply(start_ms, start_ms + 1, [step_ms] * 9, each - 5) for each in contexts]
+    return [replace(each, turn=1) for each in replies]
+
+
+def test_the_typical_batch_is_a_real_one_whose_steps_were_of_the_mean_length():
+    even, uneven, crowded = [30000, 30000], [8000, 52000], [6000, 6000, 48000]
+    mix = mix_of([*batch(0, 6, even), *batch(1000, 13, uneven), *batch(2000, 18, crowded)])
+    assert (mix.typical_contexts, round(mix.decode_ms)) == (uneven, 13)
+
+
+def test_where_every_step_is_as_long_the_typical_batch_is_of_the_mean_size():
+    sizes = ([1000], [1000] * 4, [1000] * 6, [9000] * 4, [3000] * 4)
+    mix = mix_of([each for at, contexts in enumerate(sizes) for each in batch(1000 * at, 20, contexts)])
+    assert mix.typical_contexts == [3000] * 4

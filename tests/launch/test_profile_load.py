@@ -59,7 +59,7 @@ def test_an_open_loop_is_profiled_once_a_reply_has_ended_and_a_search_at_its_cap
 
 
 def planned_conversations(words, hit_rate):
-    """For a window whose steps held 3.5 replies and 4,200 tokens, and whose prompts had 1,200."""
+    """For a window whose prompts had 1,200 tokens on average, and at most 1,800."""
     workload = Workload(
         dataset="agent", system_len=(300, 300), turns=(9, 9), input_len=(200, 200), output_len=(9, 9)
     )
@@ -69,7 +69,7 @@ def planned_conversations(words, hit_rate):
         for n in (600, 1800)
     ]
     found = conversation_figures(Measurement(records=timed, health=ClientHealth()), Counters())
-    mix = replace(MIX, running=3.5, context_tokens=4200)
+    mix = replace(MIX, typical_contexts=[500, 950, 1050, 1700])
     window = Window(point="p", duration_s=1, client=ClientHealth(), step_mix=mix, conversations=found)
     return workload, profile_load(
         point, sample_requests(workload, point.load, words), window, timed, 512, words
@@ -77,7 +77,7 @@ def planned_conversations(words, hit_rate):
 
 
 @pytest.mark.parametrize(("hit_rate", "read_len", "ramp"), [(0.9, 120, 7), (0.25, 725, 5)])
-def test_conversations_are_profiled_as_the_windows_mean_batch_and_one_mean_turn(
+def test_conversations_are_profiled_as_the_windows_typical_batch_and_one_mean_turn(
     words, hit_rate, read_len, ramp
 ):
     workload, planned = planned_conversations(words, hit_rate)
@@ -92,7 +92,7 @@ def test_conversations_are_profiled_as_the_windows_mean_batch_and_one_mean_turn(
     lengths = [
         sum(len(message["content"].split()) for message in each.messages) for each in (*running, later)
     ]
-    assert lengths == [4200 // 4] * 4
+    assert (sorted(lengths[:-1]), lengths[-1]) == ([500, 950, 1700], 1050)
     assert lengths[-1] - later.hits == pytest.approx(
         read_len, abs=2
     )  # 725 is all but the opening and its reply

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from attnsweep.analysis.batches import Batches, first_token_s
 from attnsweep.schema.evidence import Counters
 from attnsweep.schema.profile import StepMix
 from attnsweep.schema.requests import Measurement, RequestRecord
@@ -29,21 +30,22 @@ def step_mix(
     if not replies:
         return None
     every = [*measurement.records, *measurement.untimed]
-    read = sorted((record for record in every if record.ttft_ms is not None), key=_first_token_s)
+    read = sorted((record for record in every if record.ttft_ms is not None), key=first_token_s)
     if hit_rate is None:
         hit_rate = (counters.cache_hit_tokens or 0) / max(1, sum(each.input_tokens or 0 for each in read))
-    prompts, batch = _Prompts(every, read, hit_rate, prefill_chunk), _Batch(read)
-    gaps = mixed_steps = clear = 0
-    prompt_tokens = clear_s = 0.0
-    held = np.zeros(2)
+    prompts, batches = _Prompts(every, read, hit_rate, prefill_chunk), Batches(read)
+    mixed_steps, prompt_tokens, seen = 0, 0.0, []
     for reply in replies:
-        gaps_s = np.frombuffer(reply.itl_us, np.uint32) / 1e6
-        events_s = _first_token_s(reply) + np.append(0.0, np.cumsum(gaps_s))
-        steps, tokens = prompts.read_during(events_s)
-        far = prompts.are_far_from(events_s)
-        gaps, mixed_steps, prompt_tokens = gaps + len(gaps_s), mixed_steps + steps, prompt_tokens + tokens
-        clear, clear_s = clear + int(far.sum()), clear_s + float(gaps_s[far].sum())
-        held += batch.held_at(events_s[1:] - gaps_s / 2).sum(axis=0)
+        own_s = np.frombuffer(reply.itl_us, np.uint32) / 1e6
+        events_s = first_token_s(reply) + np.append(0.0, np.cumsum(own_s))
+        steps, read_tokens = prompts.read_during(events_s)
+        mixed_steps, prompt_tokens = mixed_steps + steps, prompt_tokens + read_tokens
+        seen.append((events_s[1:] - own_s / 2, own_s, prompts.are_far_from(events_s)))
+    middles_s, gaps_s, far = (np.concatenate(each) for each in zip(*seen, strict=True))
+    gaps, has_decodes = len(gaps_s), far.mean() > _FEWEST_CLEAR_SHARE
+    running, context_tokens = batches.held_at(middles_s).mean(axis=0).tolist()
+    judged = far if has_decodes else slice(None)
+    converses = any(reply.turn is not None for reply in replies)
     tokens = max(gaps, sum((reply.output_tokens or 1) - 1 for reply in replies))
     return StepMix(
         replies=len(replies),
@@ -52,26 +54,11 @@ def step_mix(
         total_ms=sum((reply.e2el_ms or 0.0) - (reply.ttft_ms or 0.0) for reply in replies),
         mixed_steps=mixed_steps,
         prompt_tokens=prompt_tokens,
-        decode_ms=clear_s / clear * 1e3 if clear > _FEWEST_CLEAR_SHARE * gaps else None,
-        running=float(held[0]) / gaps,
-        context_tokens=float(held[1]) / gaps,
+        decode_ms=float(gaps_s[far].mean()) * 1e3 if has_decodes else None,
+        running=running,
+        context_tokens=context_tokens,
+        typical_contexts=batches.typical_contexts(middles_s[judged], gaps_s[judged]) if converses else [],
     )
-
-
-class _Batch:
-    """The replies that ran together. Each counts with the context that it has half-way through."""
-
-    def __init__(self, read: Sequence[RequestRecord]) -> None:
-        first_s = np.array([_first_token_s(record) for record in read])
-        last_s = np.array([(record.sent_s or 0.0) + (record.e2el_ms or 0.0) / 1e3 for record in read])
-        sizes = np.array([(1, (r.input_tokens or 0) + (r.output_tokens or 0) / 2) for r in read], float)
-        order = np.argsort(changes_s := np.append(first_s, last_s))
-        self._changes_s = changes_s[order]
-        self._held = np.cumsum(np.vstack([(0, 0), np.vstack([sizes, -sizes])[order]]), axis=0)
-
-    def held_at(self, at_s: NDArray[np.float64]) -> NDArray[np.float64]:
-        """For each instant, the replies, and the tokens of their contexts."""
-        return self._held[np.searchsorted(self._changes_s, at_s)]
 
 
 class _Prompts:
@@ -86,7 +73,7 @@ class _Prompts:
     ) -> None:
         self._tokens = np.array([record.input_tokens or 0 for record in read]) * max(0.0, 1 - hit_rate)
         self._steps = self._tokens // (prefill_chunk or np.inf) + 1  # replies take a part of each chunk
-        self._first_s = np.array([_first_token_s(record) for record in read])
+        self._first_s = np.array([first_token_s(record) for record in read])
         self._sent_s = np.sort([record.sent_s for record in records if record.sent_s is not None])
         # One that was cut off before its first token may still have been read in part.
         waiting = [record for record in records if record.sent_s is not None and record.ttft_ms is None]
@@ -115,7 +102,3 @@ class _Prompts:
         over = np.searchsorted(self._over_s, padded_s[:-3])
         far: NDArray[np.bool_] = np.searchsorted(self._sent_s, padded_s[3:]) == over
         return far
-
-
-def _first_token_s(record: RequestRecord) -> float:
-    return (record.sent_s or 0.0) + (record.ttft_ms or 0.0) / 1e3

@@ -69,31 +69,32 @@ def profile_load(
 def _conversations(
     sample: Sample, window: Window, timed: list[RequestRecord], prefill_chunk: int, tokenizer: Tokenizer
 ) -> ProfileLoad:
-    """A made-up batch like the window's mean one, in which one conversation goes on to a turn of mean size.
+    """Made-up contexts like those of the window's most typical batch. One goes on to a turn of mean size.
 
     With pauses, a batch keeps changing, so 40 steps of the real conversations would be like no others.
     """
     mix, found, done = window.step_mix, window.conversations, [r for r in timed if r.error is None]
-    if not (mix and found):
+    if not (mix and mix.typical_contexts and found):
         raise UserError("no timed turn had a second token")
-    count, longest = math.ceil(mix.running), max((r.input_tokens or 0) + (r.output_tokens or 0) for r in done)
+    longest = max((r.input_tokens or 0) + (r.output_tokens or 0) for r in done)
     last = sample.requests[-1]
     shared_len = last.script().shared_len if isinstance(last, Conversation) else 0
-    context = round(mix.context_tokens / count)
-    new_len = round(fmean(r.input_tokens or 0 for r in done) * (1 - (found.hit_rate or 0.0)))
+    mean_len = fmean(r.input_tokens or 0 for r in done)
+    new_len = round(mean_len * (1 - (found.hit_rate or 0.0)))
 
-    reply_len = _steps_to_read(count * context, prefill_chunk) + _SETTLING_STEPS + 2 * _STEPS
-    context = max(1, min(context, longest - reply_len))
-    shared_len, opening_len = min(shared_len, context - 1), context - new_len - _FIRST_END_TOKENS
+    reply_len = _steps_to_read(sum(mix.typical_contexts), prefill_chunk) + _SETTLING_STEPS + 2 * _STEPS
+    contexts = [max(1, min(each, longest - reply_len)) for each in mix.typical_contexts]
+    contexts.sort(key=lambda each: -abs(each - mean_len))  # a turn's cost grows with its context
+    shared_len, opening_len = min(shared_len, min(contexts) - 1), contexts[-1] - new_len - _FIRST_END_TOKENS
     opening = Turn(messages=[], input_len=max(shared_len + 1, opening_len), output_len=_FIRST_END_TOKENS)
-    running = Turn(messages=[], input_len=context, output_len=reply_len)
+    *running, later = (Turn(messages=[], input_len=each, output_len=reply_len) for each in contexts)
     plans = [
         Script(turns=turns, system_len=shared_len)
-        for turns in [*[[running]] * (count - 1), [opening, running]]
+        for turns in [*([each] for each in running), [opening, later]]
     ]
     unread = shared_len + sum(plan.turns[0].input_len - shared_len for plan in plans)
     return ProfileLoad(
-        load=Load(concurrency=count),
+        load=Load(concurrency=len(plans)),
         requests=[
             made_up_conversation("a profile", each, tokenizer, [0], [1, n]) for n, each in enumerate(plans)
         ],

@@ -69,6 +69,7 @@ class StepMix(Struct, frozen=True, kw_only=True):
     decode_ms: float | None  # the mean length of the steps far from any prompt; None if too few were
     running: float = 0.0  # the replies in a step, on average
     context_tokens: float = 0.0  # of those replies together
+    typical_contexts: list[int] = []  # with conversations, of each reply in the most typical batch
 
     @property
     def token_ms(self) -> float:
