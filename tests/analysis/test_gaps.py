@@ -8,9 +8,12 @@ import pytest
 from simulated import results
 
 from attnsweep.analysis.gaps import gap_between
+from attnsweep.analysis.limits import limits
 from attnsweep.gate.judge import gate
+from attnsweep.report.csvfiles import profile_records
 from attnsweep.report.document import to_markdown
 from attnsweep.report.gate import to_json, verdict_sections
+from attnsweep.report.notes import sentences
 from attnsweep.report.step_wording import gap_sentences
 from attnsweep.schema.profile import GraphLimit, KernelTime, Profile, ProfiledStep, RankProfile, StepMix
 from attnsweep.schema.suite import GateRules
@@ -82,6 +85,21 @@ def test_time_that_no_profile_shows_is_unexplained_and_not_called_idle():
     assert (gap.parts_ms["mixed"]["idle"], gap.unexplained_ms) == pytest.approx((0, 1))
     assert "for no one cause" in gap_sentences(gap, "B")
     assert "+1.00 ms a token is unexplained, of +1.00 ms" in gap_sentences(gap, "B")
+
+
+@pytest.mark.parametrize("base_stall_ms", [0, 7])
+def test_tokens_that_come_far_slower_than_the_steps_are_flagged_and_not_split(base_stall_ms):
+    behind = server(attention_ms=1.0, stall_ms=7)
+    assert gap_between(server(stall_ms=base_stall_ms).rows[0], behind.rows[0]) is None
+    (said,) = sentences([each for each in limits(behind) if each.code == "profile_misfit"])
+    assert "every 14.0 ms against 7.0 ms for flashinfer" in said
+    assert {each["unprofiled_step_us"] for each in profile_records(behind)} == {None}
+
+
+def test_a_host_that_the_profiler_slowed_is_no_misfit():
+    run = server(decode_idle_ms=5, stall_ms=1)
+    assert "profile_misfit" not in [each.code for each in limits(run)]
+    assert profile_records(run)[0]["unprofiled_step_us"] == pytest.approx(13_400)
 
 
 def test_a_cause_much_larger_than_its_gap_is_given_its_own_size():

@@ -17,6 +17,7 @@ from attnsweep.schema.profile import CATEGORIES, Category, GraphLimit, Phase, St
 _GAP_SHARE, _TOKEN_SHARE = 0.1, 0.01  # the most that may be left unexplained: either will do
 _LEAD_SHARE = 0.05  # of a step: a smaller loss is not worth a sweep
 _GRAPH_SIZE_STEP = 64
+_MOST_TIMED_OVER_PROFILED = 1.25
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,11 +76,11 @@ def as_explained(results: Results) -> Results:
 
 
 def gap_between(base: Row, other: Row, *, paired: bool = True) -> TokenGap | None:
-    """None unless both have a profile. `paired` rows ran in the same blocks."""
+    """None unless both have a profile that fits their windows. `paired` rows ran in the same blocks."""
     mixes = [_mixes(row) for row in (base, other)]
     if paired:
         mixes = [{block: each[block] for block in mixes[0].keys() & mixes[1].keys()} for each in mixes]
-    if not (base.profile and other.profile and all(mixes)):
+    if not (base.profile and other.profile and all(mixes)) or misfit_ms(base) or misfit_ms(other):
         return None
     first, second = phases(base.profile.ranks), phases(other.profile.ranks)
     # A kind of step that only one profile caught explains nothing.
@@ -104,6 +105,20 @@ def gap_between(base: Row, other: Row, *, paired: bool = True) -> TokenGap | Non
             if (found := _ungraphed(step, *((other, second) if step.gap_ms > 0 else (base, first))))
         ],
     )
+
+
+def misfit_ms(row: Row) -> tuple[float, float] | None:
+    """A decode step's timed and profiled lengths, if they are too far apart to be of the same steps.
+
+    The profiler only slows a server. So either the client's gaps are not the GPU's steps, as when the process
+    that sends tokens falls behind, or the profile caught lighter steps than the window had.
+    """
+    decode = phases(row.profile.ranks).get("decode") if row.profile else None
+    timed = [mix.decode_ms for mix in _mixes(row).values() if mix.decode_ms]
+    if not (decode and timed):
+        return None
+    timed_ms, profiled_ms = fmean(timed), decode.length_us / 1e3
+    return (timed_ms, profiled_ms) if timed_ms > _MOST_TIMED_OVER_PROFILED * profiled_ms else None
 
 
 def _mixes(row: Row) -> dict[int, StepMix]:

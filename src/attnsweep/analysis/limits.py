@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
+from attnsweep.analysis.gaps import misfit_ms
 from attnsweep.analysis.intervals import USEFUL_LAUNCHES
 from attnsweep.analysis.machines import widest_machine_gap, widest_reversal
 from attnsweep.analysis.results import FEW_DRAFTS, Results, Row
@@ -38,6 +39,7 @@ def limits(results: Results) -> list[Note]:
         *([note("software", names=sorted(map(" ".join, versions), reverse=True))] if versions else []),
         *_other_torch(results),
         *where("waits_on_the_host", _waits_on_the_host),
+        *_misfit_profiles(results),
         *where("unsteady_points", lambda row: "unsteady" in row.flags),
         *where("one_draw", lambda row: not (results.redrawn or results.imported) and _arrives_at_random(row)),
         *where("sent_in_waves", lambda row: _starts_idle(row) and _in_waves(row)),
@@ -54,6 +56,20 @@ def _other_torch(results: Results) -> Iterator[Note]:
     ):
         if torch and (wanted := _TORCH_OF_VLLM.get(vllm, torch)) != torch:
             yield note("other_torch", vllm=vllm, torch=torch, wanted=wanted)
+
+
+def _misfit_profiles(results: Results) -> Iterator[Note]:
+    misfits = [(row, found) for row in results.rows if row.ranked and (found := misfit_ms(row))]
+    if misfits:
+        worst, (timed_ms, profiled_ms) = max(misfits, key=lambda each: each[1][0] / each[1][1])
+        yield note(
+            "profile_misfit",
+            worst.cell.name,
+            points=list(dict.fromkeys(row.point for row, _ in misfits)),
+            point=worst.point,
+            timed_ms=timed_ms,
+            profiled_ms=profiled_ms,
+        )
 
 
 def _of_the_sample(results: Results) -> Iterator[Note]:

@@ -1,6 +1,7 @@
 """summary.csv, comparisons.csv and profile.csv."""
 
 from attnsweep.analysis.compare import Comparisons
+from attnsweep.analysis.gaps import misfit_ms
 from attnsweep.analysis.phases import phases
 from attnsweep.analysis.results import Results, Row
 from attnsweep.analysis.token_time import token_time
@@ -49,7 +50,7 @@ def profile_records(results: Results) -> list[Record]:
 def _profile_records(row: Row) -> list[Record]:
     found = phases(row.profile.ranks if row.profile else [])
     mixes = [each.step_mix for each in row.observations if each.step_mix]
-    timed = token_time(found, mixes) if mixes else None
+    timed = token_time(found, mixes) if mixes and not misfit_ms(row) else None
     unprofiled_ms = {"decode": timed and timed.decode_ms, "mixed": timed and timed.mixed_ms}
     return [
         {
