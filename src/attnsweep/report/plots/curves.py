@@ -22,7 +22,7 @@ from attnsweep.report.wording import caption, heading
 PER_USER = "tokens/s per user (1000 / median TPOT)"
 _TAILS = ("p99_ttft_ms", "p99_tpot_ms")
 _MOST_WORKLOADS, _MOST_CELLS = 4, 32
-_LABEL_SHARE = 0.04  # of a panel's height
+_LABEL_WIDTH, _LABEL_HEIGHT = 0.16, 0.03  # as shares of a panel
 Looks = dict[str, tuple[str, int]]
 
 
@@ -84,13 +84,15 @@ def _frontier(panel: Axes, curves: Curves, look: Looks) -> None:
         xs, ys = [each.per_user.value for each in own], [each.per_gpu.value for each in own]
         panel.plot(xs, ys, color=ink, marker=MARKERS[marker], linestyle="-" if curves.joined else "")
     width, height = panel.get_xlim()[1] * 1.08, panel.get_ylim()[1] * 1.05
-    named = -height  # where the last label stands
+    named: list[tuple[float, float]] = []
     for each in curves.frontier:
         where = each.per_user.value, each.per_gpu.value
         panel.plot(*where, "o", color="black", fillstyle="none", markersize=12)
-        if where[1] - named > _LABEL_SHARE * height:
+        if all(
+            x - where[0] > _LABEL_WIDTH * width or where[1] - y > _LABEL_HEIGHT * height for x, y in named
+        ):
             panel.annotate(load_name(each.row), where, (7, 7), textcoords="offset points", fontsize=7)
-            named = where[1]
+            named.append(where)
     panel.set(title=curves.workload, xlim=(0, width), ylim=(0, height))
 
 

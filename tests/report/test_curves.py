@@ -1,0 +1,35 @@
+import random
+from dataclasses import replace
+
+import pytest
+from matplotlib.figure import Figure
+from simulated import results, traffic
+
+from attnsweep.analysis.frontier import curves
+from attnsweep.analysis.results import Observation
+from attnsweep.report.plots.curves import _frontier, looks
+
+
+@pytest.mark.parametrize(
+    ("tpot_ms", "throughput", "is_named"),
+    [(12, 6550, True), (33, 6300, True), (12, 6300, False)],
+    ids=["above the last", "beside the last", "on the last"],
+)
+def test_a_load_on_the_frontier_is_named_wherever_there_is_room(tpot_ms, throughput, is_named):
+    run = results(random.Random(0), axes={"attention": ["flashinfer"]})
+    rows = [
+        replace(
+            run.rows[0],
+            point=f"c{streams}",
+            settings=traffic(concurrency=streams),
+            observations=[Observation(block=0, figures={"median_tpot_ms": pace, "output_throughput": total})],
+        )
+        for streams, pace, total in ((1, 5, 200), (128, 11, 6280), (256, tpot_ms, throughput))
+    ]
+    panel = Figure().subplots()
+    _frontier(panel, curves(replace(run, rows=rows))[0], looks(run))
+    assert [each.get_text() for each in panel.texts] == [
+        "1 at once",
+        "128 at once",
+        *["256 at once"] * is_named,
+    ]
