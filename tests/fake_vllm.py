@@ -1,14 +1,23 @@
 """Stands in for the `vllm` command: the scripted server, with the log of a real one that had such flags."""
 
 import asyncio
+import gzip
 import json
 import os
-import shutil
 import sys
 from pathlib import Path
 
 import scripted_server
 from aiohttp import web
+
+
+def slowed(path, times):
+    trace = json.loads(gzip.decompress(path.read_bytes()))
+    timed = [event for event in trace["traceEvents"] if "dur" in event]
+    start = timed[0]["ts"]
+    for event in timed:
+        event.update(ts=start + (event["ts"] - start) * times, dur=event["dur"] * times)
+    return gzip.compress(json.dumps(trace).encode(), 1)
 
 
 class Profiler:
@@ -18,6 +27,7 @@ class Profiler:
         self.folder, self.writing = Path(folder), None
         self.trace = Path(__file__).parent / "data" / "traces" / f"{backend}-fp8.trace.json.gz"
         self.fault = os.environ.get("FAKE_PROFILER")
+        self.packed = slowed(self.trace, 100) if self.fault == "slow" else self.trace.read_bytes()
 
     async def start(self, _request):
         if self.fault == "die":
@@ -30,9 +40,9 @@ class Profiler:
     async def write(self):
         await asyncio.sleep(0.02)
         if self.fault == "damaged":
-            (self.folder / "rank0.pt.trace.json.gz").write_bytes(self.trace.read_bytes()[:999])
+            (self.folder / "rank0.pt.trace.json.gz").write_bytes(self.packed[:999])
         elif self.fault != "silent":
-            shutil.copy(self.trace, self.folder / "rank0.pt.trace.json.gz")
+            (self.folder / "rank0.pt.trace.json.gz").write_bytes(self.packed)
 
     async def stop(self, _request):
         await self.writing

@@ -120,16 +120,18 @@ def test_cold_cells_compile_together_and_only_once(vllm_runner, tmp_path, monkey
 TWO_POINTS = {"w": WORKLOAD | {"concurrency": [1, 2], "requests": 2, "steady": True}}
 
 
-def test_each_cell_is_profiled_once_and_its_gap_is_in_the_report(vllm_runner, tmp_path):
+def test_each_cell_is_profiled_once_and_its_gap_is_in_the_report(vllm_runner, tmp_path, capfd):
     matrix = {"attention": ["flash_attn", "flashinfer"], "kv_cache": "fp8"}
     slow = {"gap-ms": 30}  # a busy host would get a quicker reply in one read, which shows no steps
+    env = {"FAKE_PROFILER": "slow"}  # 100 times, so that no profiled step is shorter than those gaps
     runner = vllm_runner(
-        matrix=matrix, workloads=TWO_POINTS, args=slow, profile="keep", launches=2, fork=False
+        matrix=matrix, workloads=TWO_POINTS, args=slow, env=env, profile="keep", launches=2, fork=False
     )
     results = swept(runner, out := tmp_path / "out")
     us = {tuple(r.values())[:4]: r["us_per_step"] for r in profile_records(results)}
-    assert us["flash_attn/fp8", "w/c1", "decode", "attention"] == pytest.approx(1341, abs=1)
-    assert us["flashinfer/fp8", "w/c2", "mixed", "idle"] == pytest.approx(19326, abs=1)
+    assert us["flash_attn/fp8", "w/c1", "decode", "attention"] == pytest.approx(134_100, abs=100)
+    assert us["flashinfer/fp8", "w/c2", "mixed", "idle"] == pytest.approx(1_932_600, abs=100)
+    assert capfd.readouterr().err.count(": profiling w/c2") == 2
     for launch in (stored.launch for stored in open_run(out).launches):
         assert bool(launch.profiles) == ("--profiler-config" in launch.command) == (launch.block == 0)
         assert all(window.step_mix.tokens == 14 for window in launch.windows)

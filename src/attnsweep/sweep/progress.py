@@ -76,7 +76,7 @@ class Display:
             self._bar.update(self._task, description=f"{phase}: {self._launch}".strip(": "), refresh=True)
         elif phase in ("starting", "resuming"):
             self.say(f"{self._launch}: {phase}" + (f" ({left})" if (left := self._left.words()) else ""))
-        elif phase.startswith(("measuring", "checking")):
+        elif phase.startswith(("measuring", "checking", "profiling")):
             self.say(f"{self._launch}: {phase}")
         elif phase.startswith(("compiling", "starting")):
             self.say(phase.capitalize())
