@@ -12,8 +12,8 @@ class Batches:
     """Each reply counts with the context that it has half-way through."""
 
     def __init__(self, read: Sequence[RequestRecord]) -> None:
-        self._first_s = np.array([first_token_s(record) for record in read])
-        self._last_s = np.array([(record.sent_s or 0.0) + (record.e2el_ms or 0.0) / 1e3 for record in read])
+        self._first_s = np.array([record.first_token_s for record in read])
+        self._last_s = np.array([record.last_token_s for record in read])
         self._contexts = np.array([(r.input_tokens or 0) + (r.output_tokens or 0) / 2 for r in read], float)
         sizes = np.column_stack([np.ones(len(read)), self._contexts])
         order = np.argsort(changes_s := np.append(self._first_s, self._last_s))
@@ -39,7 +39,3 @@ class Batches:
         moment_s = at_s[firsts[np.argmin((off**2).sum(axis=1))]]
         running = (self._first_s <= moment_s) & (moment_s <= self._last_s)
         return sorted(round(each) for each in self._contexts[running].tolist())
-
-
-def first_token_s(record: RequestRecord) -> float:
-    return (record.sent_s or 0.0) + (record.ttft_ms or 0.0) / 1e3

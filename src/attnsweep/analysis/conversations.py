@@ -113,7 +113,7 @@ def _hit_rate(measurement: Measurement, done: Sequence[RequestRecord], counters:
     if counters.cache_hit_tokens is None:
         return None
     start_s = min(record.sent_s or 0.0 for record in done)
-    since = [r for r in measurement.untimed if r.ttft_ms and (r.sent_s or 0.0) + r.ttft_ms / 1e3 > start_s]
+    since = [r for r in measurement.untimed if r.ttft_ms and r.first_token_s > start_s]
     asked = counters.cache_query_tokens or sum(record.input_tokens or 0 for record in (*done, *since))
     return counters.cache_hit_tokens / asked
 

@@ -27,18 +27,11 @@ class _Reply:
     tokens: float  # that came
     whole: float  # that would have come, had it not been cut off
 
-    @property
-    def first_s(self) -> float:
-        return (self.record.sent_s or 0.0) + (self.record.ttft_ms or 0.0) / 1e3
-
-    @property
-    def last_s(self) -> float:
-        return (self.record.sent_s or 0.0) + (self.record.e2el_ms or 0.0) / 1e3
-
     def tokens_by(self, at_s: float) -> float:
-        if not self.first_s <= at_s < self.last_s:
-            return 0.0 if at_s < self.first_s else self.tokens
-        later_s = self.first_s + np.cumsum(np.frombuffer(self.record.itl_us, np.uint32), dtype=float) / 1e6
+        first_s = self.record.first_token_s
+        if not first_s <= at_s < self.record.last_token_s:
+            return 0.0 if at_s < first_s else self.tokens
+        later_s = first_s + np.cumsum(np.frombuffer(self.record.itl_us, np.uint32), dtype=float) / 1e6
         return self.tokens * (1 + int(np.searchsorted(later_s, at_s, "right"))) / _events(self.record)
 
 
@@ -55,7 +48,7 @@ def steady_window(measurement: Measurement, load: Load) -> Steady | None:
         start_s=start_s,
         requests=sum(tokens / reply.whole for tokens, reply in zip(inside, replies, strict=True)),
         input_tokens=sum(
-            each.record.input_tokens or 0 for each in replies if start_s < each.first_s <= end_s
+            each.record.input_tokens or 0 for each in replies if start_s < each.record.first_token_s <= end_s
         ),
         output_tokens=sum(inside),
         timed=len(measurement.records),
@@ -115,7 +108,8 @@ def _phase_gap(replies: list[_Reply], start_s: float, end_s: float) -> tuple[flo
     A reply's phase is the share of its tokens that has come. By the clock, even a wave of long prompts
     looks spread out, since its prompts are read one by one.
     """
-    first_s, last_s = np.array([(reply.first_s, reply.last_s) for reply in replies]).reshape(-1, 2).T
+    first_s = np.array([reply.record.first_token_s for reply in replies])
+    last_s = np.array([reply.record.last_token_s for reply in replies])
     instants_s = np.sort(last_s[(last_s > start_s) & (last_s <= end_s)])
     found = []
     for at_s in instants_s[:: math.ceil(len(instants_s) / _MOST_INSTANTS) or 1]:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from attnsweep.analysis.batches import Batches, first_token_s
+from attnsweep.analysis.batches import Batches
 from attnsweep.schema.evidence import Counters
 from attnsweep.schema.profile import StepMix
 from attnsweep.schema.requests import Measurement, RequestRecord
@@ -30,14 +30,14 @@ def step_mix(
     if not replies:
         return None
     every = [*measurement.records, *measurement.untimed]
-    read = sorted((record for record in every if record.ttft_ms is not None), key=first_token_s)
+    read = sorted((record for record in every if record.ttft_ms is not None), key=lambda r: r.first_token_s)
     if hit_rate is None:
         hit_rate = (counters.cache_hit_tokens or 0) / max(1, sum(each.input_tokens or 0 for each in read))
     prompts, batches = _Prompts(every, read, hit_rate, prefill_chunk), Batches(read)
     mixed_steps, prompt_tokens, seen = 0, 0.0, []
     for reply in replies:
         own_s = np.frombuffer(reply.itl_us, np.uint32) / 1e6
-        events_s = first_token_s(reply) + np.append(0.0, np.cumsum(own_s))
+        events_s = reply.first_token_s + np.append(0.0, np.cumsum(own_s))
         steps, read_tokens = prompts.read_during(events_s)
         mixed_steps, prompt_tokens = mixed_steps + steps, prompt_tokens + read_tokens
         seen.append((events_s[1:] - own_s / 2, own_s, prompts.are_far_from(events_s)))
@@ -73,7 +73,7 @@ class _Prompts:
     ) -> None:
         self._tokens = np.array([record.input_tokens or 0 for record in read]) * max(0.0, 1 - hit_rate)
         self._steps = self._tokens // (prefill_chunk or np.inf) + 1  # replies take a part of each chunk
-        self._first_s = np.array([first_token_s(record) for record in read])
+        self._first_s = np.array([record.first_token_s for record in read])
         self._sent_s = np.sort([record.sent_s for record in records if record.sent_s is not None])
         # One that was cut off before its first token may still have been read in part.
         waiting = [record for record in records if record.sent_s is not None and record.ttft_ms is None]

@@ -34,6 +34,14 @@ class RequestRecord(msgspec.Struct, kw_only=True, gc=False):
     think_s: float = 0.0  # the pause before it
     reusable_tokens: int = 0  # how much of its prompt the server had been given, or had made, before
 
+    @property
+    def first_token_s(self) -> float:
+        return (self.sent_s or 0.0) + (self.ttft_ms or 0.0) / 1e3
+
+    @property
+    def last_token_s(self) -> float:
+        return (self.sent_s or 0.0) + (self.e2el_ms or 0.0) / 1e3
+
 
 class ClientHealth(msgspec.Struct, kw_only=True):
     """How hard the client worked. With several processes, each figure is the worst one's."""
