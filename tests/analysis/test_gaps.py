@@ -6,9 +6,11 @@ from dataclasses import replace
 
 import pytest
 from simulated import results
+from support import ROOT
 
 from attnsweep.analysis.gaps import gap_between
 from attnsweep.analysis.limits import limits
+from attnsweep.analysis.sources import open_results
 from attnsweep.gate.judge import gate
 from attnsweep.report.csvfiles import profile_records
 from attnsweep.report.document import to_markdown
@@ -77,6 +79,18 @@ def test_a_faster_kernel_and_a_slower_host_are_told_apart():
         "B decodes 0.40 ms a step sooner, all of it attention (xqa in place of fa3), and loses 3.0 ms in "
         "each step that holds a prompt, all of it waiting on the host. The steps with a prompt hold 1,055 "
         "tokens, more than any captured graph (128). To test that, add the axis --sizes: [128, 1088]."
+    )
+
+
+def test_one_slow_launch_is_no_slower_step_and_gets_no_cause():
+    """The steps with a prompt were 0.5, 23 and 1.1 ms longer in the three blocks."""
+    rows = [row for row in open_results(ROOT / "reports" / "h100-moe").rows if row.point == "text/c32"]
+    gap = gap_between(*rows)
+    assert gap.steps[1].range_ms == pytest.approx((-23.6, 39.9), abs=0.1)
+    assert gap_sentences(gap, "B") == (
+        "B decodes 0.40 ms a step sooner, most of it attention (kernel_mha in place of "
+        "flash::FlashAttnFwdSm90), and shows no clear difference in a step that holds a prompt "
+        "(from 24 ms sooner to 40 ms later)."
     )
 
 

@@ -54,7 +54,7 @@ def test_the_frontier_is_per_gpu_and_holds_only_what_nothing_beats():
 def test_the_answer_is_for_the_heaviest_load_and_says_where_another_leads(capsys):
     said = " ".join(printed(loaded({64: [(900, 40), (1000, 20)], 1: [(100, 5), (90, 8)]}), capsys).split())
     assert "w, 64 at once: FlashInfer. 1,000 tokens/s. Lead over FlashAttention: 1.11×" in said
-    assert "Another leads at w/c1." in said
+    assert "Ahead at another load (1 at once): FlashAttention." in said
 
 
 def test_a_lead_in_latency_is_above_1_too():

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 
 from attnsweep.analysis.compare import Comparison
-from attnsweep.analysis.intervals import geometric_mean
+from attnsweep.analysis.intervals import geometric_mean, range_of_mean
 from attnsweep.analysis.phases import Phases, phases
 from attnsweep.analysis.results import Observation, Results, Row
 from attnsweep.analysis.step_gaps import StepGap, kernel_changes
@@ -89,6 +89,9 @@ def gap_between(base: Row, other: Row, *, paired: bool = True) -> TokenGap | Non
         return None
     a, b = token_time(first, list(mixes[0].values())), token_time(second, list(mixes[1].values()))
     steps, parts_ms = _by_step(a, b, first, second)
+    if paired:
+        each_ms = _gaps_of_each_block(first, second, *mixes)
+        steps = [replace(s, range_ms=range_of_mean(each_ms[s.phase], base.confidence)) for s in steps]
     return TokenGap(
         base=base,
         other=other,
@@ -159,6 +162,17 @@ def _by_step(
                 )
             )
     return steps, per_token_ms
+
+
+def _gaps_of_each_block(
+    first: Phases, second: Phases, before: dict[int, StepMix], after: dict[int, StepMix]
+) -> dict[Phase, list[float]]:
+    found: dict[Phase, list[float]] = {phase: [] for phase in first}
+    for block in before:
+        a, b = token_time(first, [before[block]]), token_time(second, [after[block]])
+        for step in _by_step(a, b, first, second)[0]:
+            found[step.phase].append(step.gap_ms)
+    return found
 
 
 def _prompt_token_ms(a: TokenTime, b: TokenTime) -> float:

@@ -11,7 +11,7 @@ from attnsweep.analysis.results import Row
 @dataclass(frozen=True)
 class Headline:
     answer: Answer  # at the workload's heaviest load
-    led_by_others: list[str]  # the workload's points where that leader is not among the best
+    led_by_others: list[Answer]  # at the workload's loads where that leader is not among the best
 
     @property
     def telling(self) -> list[Rival]:
@@ -33,7 +33,7 @@ def headlines(answers: list[Answer]) -> list[Headline]:
     for own in by_workload.values():
         heaviest = max(own, key=lambda answer: load_order(answer.leader))
         name = heaviest.leader.cell.name
-        found.append(Headline(heaviest, [each.leader.point for each in own if name not in _best(each)]))
+        found.append(Headline(heaviest, [each for each in own if name not in _best(each)]))
     return found
 
 

@@ -37,6 +37,14 @@ def geometric_mean(values: Sequence[float], confidence: float = CONFIDENCE) -> E
     return _estimate(fmean(logs), len(logs), spread, len(logs) - 1, confidence)
 
 
+def range_of_mean(values: Sequence[float], confidence: float = CONFIDENCE) -> tuple[float, float] | None:
+    """For paired differences, which may have either sign. None with one launch."""
+    if len(values) < 2:
+        return None
+    half = _half_width(_variance(values) / len(values), len(values) - 1, confidence)
+    return fmean(values) - half, fmean(values) + half
+
+
 def ratio_of_means(
     pairs: Sequence[tuple[Sequence[float], Sequence[float]]], confidence: float = CONFIDENCE
 ) -> Estimate | None:
@@ -80,10 +88,14 @@ def _variance(values: Sequence[float]) -> float:
     return math.dist(values, [fmean(values)] * len(values)) ** 2 / (len(values) - 1)
 
 
+def _half_width(spread: float, freedom: float, confidence: float) -> float:
+    return float(stdtrit(freedom, (1 + confidence) / 2)) * math.sqrt(spread)
+
+
 def _estimate(
     log_value: float, launches: int, spread: float | None, freedom: float, confidence: float = CONFIDENCE
 ) -> Estimate:
     if spread is None:
         return Estimate(math.exp(log_value), launches)
-    half = min(float(stdtrit(freedom, (1 + confidence) / 2)) * math.sqrt(spread), 50.0)
+    half = min(_half_width(spread, freedom, confidence), 50.0)
     return Estimate(math.exp(log_value), launches, math.exp(log_value - half), math.exp(log_value + half))

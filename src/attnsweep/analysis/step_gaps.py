@@ -32,15 +32,24 @@ class StepGap:
     parts_ms: dict[Category, float]
     kernels: list[KernelChange]  # the one that grew most first
     waits_on_host: bool  # on either side; if not, idle time lies between a graph's kernels
+    range_ms: tuple[float, float] | None = None  # the gap's interval, over paired launches
 
     @property
     def alike(self) -> bool:
         return abs(self.gap_ms) <= _ALIKE_SHARE * self.base_ms
 
     @property
+    def unclear(self) -> bool:
+        """The launches show neither a gap nor that the steps are alike."""
+        if self.range_ms is None:
+            return False
+        low, high = self.range_ms
+        return low <= 0 <= high and max(-low, high) > _ALIKE_SHARE * self.base_ms
+
+    @property
     def cause(self) -> Category | None:
         """The category that moved furthest the way of the gap, if that is a good part of it."""
-        if self.alike:
+        if self.alike or self.unclear:
             return None
         furthest = max(CATEGORIES, key=self.share)
         return furthest if self.share(furthest) >= _LEAST_CAUSE_SHARE else None

@@ -39,6 +39,10 @@ def steps_sentence(name: str, gaps: Sequence[StepGap]) -> str:
 
 def _clause(gap: StepGap) -> str:
     slower = gap.gap_ms > 0
+    if gap.range_ms and gap.unclear:
+        step = "a decode step" if gap.phase == "decode" else "a step that holds a prompt"
+        low, high = map(ms, gap.range_ms)
+        return f"shows no clear difference in {step} (from {low} sooner to {high} later)"
     if gap.alike:
         return "decodes as fast" if gap.phase == "decode" else "takes as long over a step that holds a prompt"
     if gap.phase == "decode":

@@ -68,8 +68,8 @@ def choice(results: Results, headline: Headline, most_leads: int = 0) -> Choice:
     if cost := results.cost_per_million_tokens(leader):
         figures.append(f"cost {figure(cost)} per million tokens")
     remarks = [_standing(answer), *_doubts(answer)]
-    if others := headline.led_by_others:
-        remarks.append(f"Another leads at {others[0] if len(others) == 1 else f'{len(others)} other loads'}.")
+    if headline.led_by_others:
+        remarks.append(_elsewhere([each.leader for each in headline.led_by_others], leader))
     if other := answer.unassuming:
         remarks.append(_without_the_assumption(other, leader))
     leads = [
@@ -112,6 +112,12 @@ def _tail(row: Row) -> str:
     requests = round(row.mean("completed") or 0)
     few = f" ({counted(requests, 'request')})" if requests < _REQUESTS_FOR_A_P99 else ""
     return f"p99 TTFT {figure(tail.value)} ms{few}"
+
+
+def _elsewhere(others: list[Row], leader: Row) -> str:
+    names = {plain(row.cell, leader.cell) for row in others}
+    loads = f"another load ({load_name(others[0])})" if len(others) == 1 else f"{len(others)} other loads"
+    return f"Ahead at {loads}: {names.pop() if len(names) == 1 else 'other cells'}."
 
 
 def _standing(answer: Answer) -> str:
