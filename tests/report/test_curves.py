@@ -7,6 +7,7 @@ from simulated import results, traffic
 
 from attnsweep.analysis.frontier import curves
 from attnsweep.analysis.results import Observation
+from attnsweep.report.plots.canvas import log_scale
 from attnsweep.report.plots.curves import _frontier, looks
 
 
@@ -33,3 +34,11 @@ def test_a_load_on_the_frontier_is_named_wherever_there_is_room(tpot_ms, through
         "128 at once",
         *["256 at once"] * is_named,
     ]
+
+
+@pytest.mark.parametrize("limits", [(57, 104), (51, 99), (2.1, 4.9), (2.01, 5.1), (1.9, 90), (3, 900)])
+def test_a_logarithmic_axis_has_two_ticks_to_read_it_by(limits):
+    panel = Figure().subplots()
+    panel.set_xlim(limits)
+    log_scale(panel, "x")
+    assert sum(limits[0] <= tick <= limits[1] for tick in panel.get_xticks()) >= 2

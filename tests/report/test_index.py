@@ -45,3 +45,9 @@ def test_a_change_is_not_put_down_to_the_release_where_the_ground_changed_too(ot
 def test_a_torch_that_the_engine_was_not_built_for_is_named(version, said):
     text = page(run(version, "full", torch="2.11.0+cu130"))
     assert ("ran on torch 2.11, though its wheel is built for 2.14" in text) == said
+
+
+def test_runs_are_set_against_each_other_only_if_they_share_a_cell_and_point():
+    first, other = run("0.26.0", "full"), replace(run("0.35.0", "full"), model="another")
+    assert "Against 0.26.0" in page(first, other)
+    assert "Against" not in page(first, replace(other, rows=[replace(r, point="apart") for r in other.rows]))

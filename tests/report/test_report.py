@@ -54,6 +54,11 @@ def test_a_charts_key_is_shown_only_with_its_chart(tmp_path):
     assert (tmp_path / "index.html").read_text().count(key) == 1
 
 
+@pytest.mark.parametrize(("name", "said"), [("h100-fp8-steady", True), ("h100-moe", False)])
+def test_gaps_from_one_pair_of_launches_are_called_so(name, said):
+    assert ("is from one pair of launches" in (ROOT / "reports" / name / "report.md").read_text()) == said
+
+
 def test_names_stay_text_in_every_format(tmp_path):
     write_report(results(random.Random(0), axes={"variant": [HOSTILE, "plain"]}, name=HOSTILE), tmp_path)
     assert summary(tmp_path)[0]["variant"] == f"'{HOSTILE}"

@@ -20,7 +20,7 @@ def between_runs(first: Results, later: Results) -> Iterator[RunRatios]:
     """Runs share no blocks, so the intervals know nothing of what differs between their machines."""
     if any(each.unlike for each in what_differs(first.ground, later.ground)):
         return
-    for base, row in _same_rows(first, later):
+    for base, row in same_rows(first, later):
         if base.unspoiled and row.unspoiled and not unlike(base, row):
             ratios = {
                 metric: unpaired_ratio(
@@ -34,11 +34,11 @@ def between_runs(first: Results, later: Results) -> Iterator[RunRatios]:
 
 
 def run_differences(first: Results, later: Results) -> list[Difference]:
-    rows = [each for pair in _same_rows(first, later) for each in row_differences(*pair)]
+    rows = [each for pair in same_rows(first, later) for each in row_differences(*pair)]
     return [*what_differs(first.ground, later.ground), *rows]
 
 
-def _same_rows(first: Results, later: Results) -> list[tuple[Row, Row]]:
+def same_rows(first: Results, later: Results) -> list[tuple[Row, Row]]:
     earlier = {(row.cell.name, row.point): row for row in first.rows if row.ranked}
     return [
         (base, row) for row in later.rows if row.ranked and (base := earlier.get((row.cell.name, row.point)))

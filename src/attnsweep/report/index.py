@@ -5,7 +5,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from attnsweep.analysis.analyse import Analysis
-from attnsweep.analysis.between_runs import between_runs, run_differences
+from attnsweep.analysis.between_runs import between_runs, run_differences, same_rows
 from attnsweep.analysis.headlines import headlines
 from attnsweep.analysis.metrics import metric_title
 from attnsweep.analysis.recommendation import recommend
@@ -34,7 +34,8 @@ def index(analyses: Mapping[str, Analysis], tunings: Mapping[str, Standings] | N
         (each.results[SCREENING].started, [_tuning(name, each)]) for name, each in (tunings or {}).items()
     ]
     for name, analysis in analyses.items():
-        compared = against(every[0], analysis.results) if analysis.results is not every[0] else []
+        overlaps = analysis.results is not every[0] and same_rows(every[0], analysis.results)
+        compared = against(every[0], analysis.results) if overlaps else []
         dated.append((analysis.results.started, [_run(name, analysis), *compared]))
     dated.sort(key=lambda each: each[0], reverse=True)
     entries = [section for _, sections in dated for section in sections]

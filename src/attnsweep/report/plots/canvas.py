@@ -12,7 +12,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 from PIL import Image
 
 from attnsweep.analysis.intervals import Estimate
@@ -95,7 +95,10 @@ def log_scale(panel: Axes, which: str) -> None:
     steps = (
         (1.0,) if high / low > 200 else (1.0, 2.0, 5.0) if high / low > 5 else (1.0, 1.5, 2.0, 3.0, 5.0, 7.0)
     )
-    axis.set_major_locator(LogLocator(subs=steps))
+    # Over a narrower range, those steps could leave the axis with one tick.
+    axis.set_major_locator(
+        LogLocator(subs=steps) if high / low > 2.5 else MaxNLocator(5, steps=[1, 2, 5, 10])
+    )
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
     axis.set_minor_formatter(NullFormatter())
 

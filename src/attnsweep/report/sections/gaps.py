@@ -21,14 +21,20 @@ _ONE_MACHINE = (
     "This run used several machines. These gaps are from the launches on the one that took the profiles, so "
     "they can differ from the ratios above."
 )
+_ONE_PAIR = (
+    "A gap with no interval is from one pair of launches. Another pair can differ, most of all in the time "
+    "spent waiting on the host."
+)
 
 
 def gaps(explained: Sequence[tuple[Comparison, TokenGap]], caption: str) -> list[Section]:
     if not explained:
         return []
     several = any(len({each.machine for each in gap.base.observations}) > 1 for _, gap in explained)
+    one_pair = any(gap.range_ms is None for _, gap in explained)
+    doubts = [said for said, holds in ((_ONE_MACHINE, several), (_ONE_PAIR, one_pair)) if holds]
     blocks: list[Block] = [gap_plot(explained, caption), _bullets(explained), _METHOD, _table(explained)]
-    return [Section(_TITLE, [_ONE_MACHINE, *blocks] if several else blocks)]
+    return [Section(_TITLE, [*doubts, *blocks])]
 
 
 def _bullets(explained: Sequence[tuple[Comparison, TokenGap]]) -> Bullets:
