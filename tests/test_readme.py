@@ -47,3 +47,19 @@ def test_the_screened_capacities_are_the_published_tunings():
         ("under " * bool(tried.dropped_at), f"{tried.dropped_at or tried.rates[-1]:.1f}")
         for tried in (standings.screening[cell.name] for cell in standings.suite.cells)
     ]
+
+
+def test_the_quoted_recommendation_is_the_published_tunings():
+    quoted = re.findall(r"^> (.+)$", (ROOT / "docs" / "tuning.md").read_text(), re.M)
+    assert len(quoted) == 2
+    assert set(quoted) <= set((ROOT / "reports" / "h100-tune" / "report.md").read_text().splitlines())
+
+
+def test_the_ratios_on_a_mixture_of_experts_are_the_published_runs():
+    text = " ".join((ROOT / "docs" / "benchmarks.md").read_text().split())
+    pairs = compare(open_results(ROOT / "reports" / "h100-moe")).pairs
+    one, many = (
+        f"{each.value:.3f}× ({each.low:.3f} to {each.high:.3f})"
+        for each in (pair.ratios["output_throughput"] for pair in pairs)
+    )
+    assert f"{one} at one request and {many} at 32" in text
