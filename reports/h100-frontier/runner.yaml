@@ -1,0 +1,34 @@
+name: frontier
+description: Throughput against each user's speed, under both backends with an FP8
+  cache.
+engine: vllm
+model: shape:llama-3.1-8b
+matrix:
+  attention:
+  - flash_attn
+  - flashinfer
+  kv_cache: fp8
+workloads:
+  chat:
+    dataset: text
+    input_len: 1024
+    output_len: 256
+    concurrency:
+    - 1
+    - 4
+    - 16
+    - 32
+    - 64
+    - 128
+    - 256
+    requests:
+    - 8
+    - 8
+    - 32
+    - 64
+    - 64
+    - 128
+    - 256
+    steady: true
+launches: 3
+profile: true
