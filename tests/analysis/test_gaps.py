@@ -4,6 +4,7 @@ import json
 import random
 from dataclasses import replace
 
+import msgspec
 import pytest
 from simulated import results
 from support import ROOT
@@ -187,3 +188,48 @@ def test_a_profile_is_held_only_against_the_windows_of_its_own_machine():
     gap = gap_between(on_two_machines({}, {}), on_two_machines({"attention_ms": 1.0}, {"stall_ms": 3}))
     assert gap.measured_ms == pytest.approx(-0.4)
     assert gap.is_explained
+
+
+@pytest.mark.parametrize(("point", "said", "gap_ms"), [("c64", "0.57", -0.57), ("c128", "1.5", -1.46)])
+def test_where_prompts_leave_no_decode_step_to_time_the_mean_step_is_explained(point, said, gap_ms):
+    """At 128, one cell had such steps in blocks 0 and 1, and the other in block 2."""
+    run = open_results(ROOT / "reports" / "h100-frontier")
+    gap = gap_between(*(row for row in run.rows if row.point == f"chat/{point}"))
+    assert [step.phase for step in gap.steps] == ["mixed"]
+    assert gap.mean_step.gap_ms == pytest.approx(gap_ms, abs=0.01)
+    assert gap.mean_step.range_ms[0] < gap_ms < gap.mean_step.range_ms[1] < 0
+    assert gap_sentences(gap, "B") == (
+        f"B ends the mean step {said} ms sooner, all of it attention (kernel_mha in place of "
+        "flash::FlashAttnFwdSm90). Prompts came too often to time the decode steps on their own."
+    )
+
+
+def test_the_mean_step_leaves_out_what_accepted_drafts_save():
+    gap = gap_of(attention_ms=2.4, accepted=2)
+    assert gap.measured_ms < 0
+    assert (gap.mean_step.gap_ms, gap.mean_step.cause) == (pytest.approx(1.0), "attention")
+
+
+@pytest.mark.parametrize(
+    ("noise_ms", "said"),
+    [
+        (0, "B ends the mean step 1.0 ms later, all of it attention (fa3). The launches do not show in"),
+        (2, "B shows no clear difference in a decode step"),
+    ],
+)
+def test_a_clear_gap_is_explained_though_neither_kind_of_step_shows_it(noise_ms, said):
+    """The blocks differ in how their time divides, and by `noise_ms` a step in the whole of it."""
+    other = server(attention_ms=2.4).rows[0]
+    observations = [
+        replace(
+            each,
+            step_mix=msgspec.structs.replace(
+                each.step_mix,
+                decode_ms=each.step_mix.decode_ms + way,
+                total_ms=each.step_mix.total_ms + way * noise_ms * 256,
+            ),
+        )
+        for each, way in zip(other.observations, (-1, 0, 1), strict=True)
+    ]
+    gap = gap_between(server().rows[0], replace(other, observations=observations))
+    assert gap_sentences(gap, "B").startswith(said)

@@ -4,12 +4,15 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
+from typing import TypeVar
+
+import msgspec
 
 from attnsweep.analysis.compare import Comparison
 from attnsweep.analysis.intervals import geometric_mean, range_of_mean
 from attnsweep.analysis.phases import Phases, phases
 from attnsweep.analysis.results import Observation, Results, Row
-from attnsweep.analysis.step_gaps import StepGap, kernel_changes
+from attnsweep.analysis.step_gaps import LengthGap, StepGap, kernel_changes
 from attnsweep.analysis.token_time import TokenTime, token_time
 from attnsweep.schema.metrics import CAPACITY
 from attnsweep.schema.profile import CATEGORIES, Category, GraphLimit, Phase, StepMix
@@ -18,6 +21,8 @@ _GAP_SHARE, _TOKEN_SHARE = 0.1, 0.01  # the most that may be left unexplained: e
 _LEAD_SHARE = 0.05  # of a step: a smaller loss is not worth a sweep
 _GRAPH_SIZE_STEP = 64
 _MOST_TIMED_OVER_PROFILED = 1.25
+
+_Gap = TypeVar("_Gap", bound=LengthGap)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +47,7 @@ class TokenGap:
     times: tuple[TokenTime, TokenTime]
     range_ms: tuple[float, float] | None  # the measured gap's interval
     steps: list[StepGap]
+    mean_step: LengthGap  # over both kinds, had the two cells the same mix of them
     parts_ms: dict[Phase, dict[Category, float]]
     mix_ms: float  # from reading more prompts for each token, or reading them in more steps
     accepted_ms: float  # from the tokens that each step gives
@@ -55,6 +61,11 @@ class TokenGap:
     def unexplained_ms(self) -> float:
         steps_ms = sum(sum(parts.values()) for parts in self.parts_ms.values())
         return self.measured_ms - steps_ms - self.mix_ms - self.accepted_ms
+
+    @property
+    def is_timed_by_kind(self) -> bool:
+        """If not, a decode step is taken to last as long as its profiled kernels."""
+        return all(each.decode_ms for each in self.times)
 
     @property
     def is_explained(self) -> bool:
@@ -87,21 +98,28 @@ def gap_between(base: Row, other: Row, *, paired: bool = True) -> TokenGap | Non
     first, second = ({p: each[p] for p in first if p in second} for each in (first, second))
     if not first:
         return None
-    a, b = token_time(first, list(mixes[0].values())), token_time(second, list(mixes[1].values()))
+    before, after = _timed_alike(mixes)
+    a, b = token_time(first, list(before.values())), token_time(second, list(after.values()))
     steps, parts_ms = _by_step(a, b, first, second)
+    mean_step = _mean_step(a, b, first, second, parts_ms)
     if paired:
-        each_ms = _gaps_of_each_block(first, second, *mixes)
-        steps = [replace(s, range_ms=range_of_mean(each_ms[s.phase], base.confidence)) for s in steps]
+        blocks = [(token_time(first, [before[n]]), token_time(second, [after[n]])) for n in before]
+        of_blocks = [step for times in blocks for step in _by_step(*times, first, second)[0]]
+        steps = [
+            _with_range(step, [each.gap_ms for each in of_blocks if each.phase == step.phase], base)
+            for step in steps
+        ]
+        mean_step = _with_range(mean_step, [_mean_step_gap_ms(*times) for times in blocks], base)
     return TokenGap(
         base=base,
         other=other,
         times=(a, b),
-        range_ms=_range_ms(a.token_ms, *mixes, confidence=base.confidence) if paired else None,
+        range_ms=_range_ms(a.token_ms, before, after, confidence=base.confidence) if paired else None,
         steps=steps,
+        mean_step=mean_step,
         parts_ms=parts_ms,
-        mix_ms=(b.prompt_tokens - a.prompt_tokens) * _prompt_token_ms(a, b)
-        + (b.mixed_steps - a.mixed_steps) * fmean([a.prompt_idle_ms, b.prompt_idle_ms]),
-        accepted_ms=(b.steps - a.steps) * fmean(sum(each.decode_parts_ms.values()) for each in (a, b)),
+        mix_ms=_mix_ms(a, b),
+        accepted_ms=_accepted_ms(a, b),
         ungraphed=[
             found
             for step in steps
@@ -131,6 +149,13 @@ def _mixes(row: Row) -> dict[int, StepMix]:
 def _beside_its_profile(row: Row) -> list[Observation]:
     """A profile says nothing of how long a step waits on another host."""
     return [each for each in row.unspoiled if row.profiled_on in (None, each.machine)]
+
+
+def _timed_alike(sides: list[dict[int, StepMix]]) -> list[dict[int, StepMix]]:
+    """Where only some windows had decode steps to time, those steps are from lulls, and do not pair."""
+    if all(mix.decode_ms for side in sides for mix in side.values()):
+        return sides
+    return [{n: msgspec.structs.replace(mix, decode_ms=None) for n, mix in side.items()} for side in sides]
 
 
 def _by_step(
@@ -164,19 +189,37 @@ def _by_step(
     return steps, per_token_ms
 
 
-def _gaps_of_each_block(
-    first: Phases, second: Phases, before: dict[int, StepMix], after: dict[int, StepMix]
-) -> dict[Phase, list[float]]:
-    found: dict[Phase, list[float]] = {phase: [] for phase in first}
-    for block in before:
-        a, b = token_time(first, [before[block]]), token_time(second, [after[block]])
-        for step in _by_step(a, b, first, second)[0]:
-            found[step.phase].append(step.gap_ms)
-    return found
+def _mean_step(
+    a: TokenTime, b: TokenTime, first: Phases, second: Phases, parts_ms: dict[Phase, dict[Category, float]]
+) -> LengthGap:
+    """Its kernels are those of the kind of step that makes more of the gap."""
+    steps = fmean([a.steps, b.steps])
+    larger = max(parts_ms, key=lambda phase: abs(sum(parts_ms[phase].values())))
+    return LengthGap(
+        base_ms=a.token_ms / a.steps,
+        gap_ms=_mean_step_gap_ms(a, b),
+        parts_ms={each: sum(parts[each] for parts in parts_ms.values()) / steps for each in CATEGORIES},
+        kernels=kernel_changes(first[larger], second[larger]),
+        waits_on_host=first[larger].waits_on_host or second[larger].waits_on_host,
+    )
 
 
-def _prompt_token_ms(a: TokenTime, b: TokenTime) -> float:
-    return fmean(sum(each.prompt_token_ms.values()) for each in (a, b))
+def _mean_step_gap_ms(a: TokenTime, b: TokenTime) -> float:
+    return (b.token_ms - a.token_ms - _mix_ms(a, b) - _accepted_ms(a, b)) / fmean([a.steps, b.steps])
+
+
+def _mix_ms(a: TokenTime, b: TokenTime) -> float:
+    prompt_token_ms = fmean(sum(each.prompt_token_ms.values()) for each in (a, b))
+    idle_ms = fmean([a.prompt_idle_ms, b.prompt_idle_ms])
+    return (b.prompt_tokens - a.prompt_tokens) * prompt_token_ms + (b.mixed_steps - a.mixed_steps) * idle_ms
+
+
+def _accepted_ms(a: TokenTime, b: TokenTime) -> float:
+    return (b.steps - a.steps) * fmean(sum(each.decode_parts_ms.values()) for each in (a, b))
+
+
+def _with_range(gap: _Gap, of_blocks_ms: list[float], row: Row) -> _Gap:
+    return replace(gap, range_ms=range_of_mean(of_blocks_ms, row.confidence))
 
 
 def _range_ms(

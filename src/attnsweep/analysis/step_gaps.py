@@ -23,10 +23,9 @@ class KernelChange:
 
 
 @dataclass(frozen=True, kw_only=True)
-class StepGap:
+class LengthGap:
     """The other's step minus the base's."""
 
-    phase: Phase
     base_ms: float
     gap_ms: float
     parts_ms: dict[Category, float]
@@ -59,6 +58,13 @@ class StepGap:
 
     def kernels_of(self, category: Category | None) -> list[KernelChange]:
         return [kernel for kernel in self.kernels if kernel.category == category]
+
+
+@dataclass(frozen=True, kw_only=True)
+class StepGap(LengthGap):
+    """In one kind of step."""
+
+    phase: Phase
 
 
 def trace_gaps(base: Phases, other: Phases) -> list[StepGap]:

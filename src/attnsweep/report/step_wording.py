@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from attnsweep.analysis.gaps import TokenGap, Ungraphed
-from attnsweep.analysis.step_gaps import StepGap
+from attnsweep.analysis.step_gaps import LengthGap, StepGap
 from attnsweep.gate.growth import Growth
 from attnsweep.schema.profile import Category, Phase
 
@@ -41,8 +41,7 @@ def _clause(gap: StepGap) -> str:
     slower = gap.gap_ms > 0
     if gap.range_ms and gap.unclear:
         step = "a decode step" if gap.phase == "decode" else "a step that holds a prompt"
-        low, high = map(ms, gap.range_ms)
-        return f"shows no clear difference in {step} (from {low} sooner to {high} later)"
+        return _no_clear_difference(step, gap.range_ms)
     if gap.alike:
         return "decodes as fast" if gap.phase == "decode" else "takes as long over a step that holds a prompt"
     if gap.phase == "decode":
@@ -52,7 +51,20 @@ def _clause(gap: StepGap) -> str:
     )
 
 
-def _cause(gap: StepGap) -> str:
+def _mean_clause(gap: LengthGap) -> str:
+    if gap.range_ms and gap.unclear:
+        return _no_clear_difference("the mean step", gap.range_ms)
+    if gap.alike:
+        return "takes as long over the mean step"
+    return f"ends the mean step {ms(gap.gap_ms)} {'later' if gap.gap_ms > 0 else 'sooner'}, {_cause(gap)}"
+
+
+def _no_clear_difference(step: str, range_ms: tuple[float, float]) -> str:
+    low, high = map(ms, range_ms)
+    return f"shows no clear difference in {step} (from {low} sooner to {high} later)"
+
+
+def _cause(gap: LengthGap) -> str:
     if (cause := gap.cause) is None:
         return "for no one cause that the profiles show"
     share, named = gap.share(cause), _known_cause(cause, gap.waits_on_host) + _kernels(gap)
@@ -63,7 +75,7 @@ def _cause(gap: StepGap) -> str:
     return f"{amount} of it {named}"
 
 
-def _kernels(gap: StepGap) -> str:
+def _kernels(gap: LengthGap) -> str:
     """The kernel that moved the way of the gap, and any that stands in its place on the other side."""
     if not (kernels := gap.kernels_of(gap.cause)):
         return ""
@@ -75,7 +87,7 @@ def _kernels(gap: StepGap) -> str:
 
 def gap_sentences(gap: TokenGap, name: str) -> str:
     """`name` is what to call the other cell."""
-    parts = [steps_sentence(name, gap.steps)] if gap.steps else []
+    parts = _of_steps(gap, name)
     before, after = (1 / each.steps for each in gap.times)
     if abs(gap.accepted_ms) > _NOTABLE_SHARE * gap.times[0].token_ms:
         effect = f"{'costs' if gap.accepted_ms > 0 else 'saves'} {ms(gap.accepted_ms)} a token"
@@ -90,6 +102,16 @@ def gap_sentences(gap: TokenGap, name: str) -> str:
             f"of {gap.measured_ms:+.2f} ms."
         )
     return " ".join(parts)
+
+
+def _of_steps(gap: TokenGap, name: str) -> list[str]:
+    """By kind of step where the windows show that, and otherwise of all steps together."""
+    together = f"{name} {_mean_clause(gap.mean_step)}."
+    if not gap.is_timed_by_kind:
+        return [together, "Prompts came too often to time the decode steps on their own."]
+    if gap.mean_step.cause and all(step.unclear for step in gap.steps):
+        return [together, "The launches do not show in which kind of step."]
+    return [steps_sentence(name, gap.steps)] if gap.steps else []
 
 
 def _lead(found: Ungraphed) -> str:
