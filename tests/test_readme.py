@@ -63,3 +63,18 @@ def test_the_ratios_on_a_mixture_of_experts_are_the_published_runs():
         for each in (pair.ratios["output_throughput"] for pair in pairs)
     )
     assert f"{one} at one request and {many} at 32" in text
+
+
+def test_the_frontier_in_the_manual_and_the_readme_is_the_published_runs():
+    pairs = compare(open_results(ROOT / "reports" / "h100-frontier")).pairs
+    lines = []
+    for pair in pairs:
+        ratio, rows = pair.ratios["output_throughput"], pair.rows[0]
+        totals = " | ".join(f"{row.mean('output_throughput'):,.0f}" for row in rows)
+        each_user = ", ".join(f"{1e3 / row.mean('median_tpot_ms'):.0f}" for row in rows)
+        lead = f"{ratio.value:.3f}× ({ratio.low:.3f} to {ratio.high:.3f})"
+        lines.append(f"| {rows[0].settings.load.concurrency} | {totals} | {lead} | {each_user} |")
+    assert "\n".join(lines) in (ROOT / "docs" / "benchmarks.md").read_text()
+    least, most = (pairs[at].ratios["output_throughput"].value - 1 for at in (0, -1))
+    said = f"from {least:.1%} at one request to {most:.1%} at 256"
+    assert said in " ".join((ROOT / "README.md").read_text().split())

@@ -15,7 +15,15 @@ from attnsweep.analysis.metrics import higher_is_better
 from attnsweep.analysis.results import Results, Row
 from attnsweep.report.document import Plot
 from attnsweep.report.names import label_name, varied
-from attnsweep.report.plots.canvas import colour, coloured_axis, finish, log_scale, panels, swatches
+from attnsweep.report.plots.canvas import (
+    colour,
+    coloured_axis,
+    finish,
+    first_few,
+    log_scale,
+    panels,
+    swatches,
+)
 from attnsweep.report.wording import caption, describe_point, figure, heading
 from attnsweep.schema.metrics import CAPACITY, HEADLINE
 
@@ -100,6 +108,7 @@ def _distribution(results: Results, latency: str) -> Plot | None:
     points = _points(results, lambda row: any(latency in each.samples_ms for each in row.observations))
     if not points:
         return None
+    points, left_out = first_few(points, _MOST_PANELS, "points")
     canvas, drawn = _grid(results, points, f"{latency.upper()}, ms", draw, titled=True)
     for panel in drawn:
         panel.use_sticky_edges = False
@@ -110,7 +119,7 @@ def _distribution(results: Results, latency: str) -> Plot | None:
         canvas,
         f"{latency}_distribution",
         title,
-        f"{key} {caption(results)}",
+        f"{key} {caption(results)}{left_out}",
         swatches(*coloured_axis(results)),
     )
 
@@ -118,8 +127,7 @@ def _distribution(results: Results, latency: str) -> Plot | None:
 def _points(results: Results, has_data: Callable[[Row], bool]) -> list[str]:
     if len(results.cells) > _MOST_CELLS:
         return []
-    points = dict.fromkeys(row.point for row in results.rows if row.ranked and has_data(row))
-    return list(points)[:_MOST_PANELS]
+    return list(dict.fromkeys(row.point for row in results.rows if row.ranked and has_data(row)))
 
 
 def _bars(
@@ -133,6 +141,7 @@ def _bars(
 ) -> list[Plot]:
     if not points:
         return []
+    points, left_out = first_few(points, _MOST_PANELS, "points")
     canvas, drawn = _grid(
         results, points, label, lambda slot, row: _bar(slot, row, value(row) if row.ranked else None), titled
     )
@@ -144,7 +153,7 @@ def _bars(
     if any(row.status == "degraded" for row in results.rows):
         legend.append(Patch(facecolor="#777777", edgecolor="white", hatch="///", label="degraded"))
     subject = "backend" if axis == "attention" else f"{axis} setting" if axis else "cell"
-    return [finish(canvas, name, f"Which {subject} {question}?", caption(results), legend)]
+    return [finish(canvas, name, f"Which {subject} {question}?", caption(results) + left_out, legend)]
 
 
 def _grid(

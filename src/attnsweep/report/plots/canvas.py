@@ -3,9 +3,9 @@
 import io
 import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, TypeVar
 
 import matplotlib
 from matplotlib.artist import Artist
@@ -33,6 +33,7 @@ _BACKENDS = {
     "sdpa": 7,
 }
 _PANELS_ACROSS = 3
+_Item = TypeVar("_Item")
 # A group's name, a turn by nothing, and the font, which is said once for the whole picture.
 _IDLE_SVG = re.compile(
     rb"""(?<=<g) id="[^"]*"| transform="rotate\(-0 [^)]*\)"|; font-family: 'DejaVu Sans', sans-serif"""
@@ -67,6 +68,12 @@ def coloured_axis(results: Results) -> tuple[str, list[str]]:
 
 def swatches(axis: str, labels: Sequence[str]) -> list[Artist]:
     return [Patch(color=colour(label, labels), label=label_name(axis, label)) for label in labels if axis]
+
+
+def first_few(items: Iterable[_Item], most: int, plural: str) -> tuple[list[_Item], str]:
+    """As many as a picture has room for, and what its caption must then end with."""
+    every = list(items)
+    return every[:most], f" Only the first {most} of {len(every)} {plural} are shown." * (len(every) > most)
 
 
 def panels(

@@ -9,7 +9,16 @@ from matplotlib.ticker import MaxNLocator
 from attnsweep.analysis.results import Results
 from attnsweep.report.document import Plot
 from attnsweep.report.names import label_name
-from attnsweep.report.plots.canvas import MARKERS, colour, coloured_axis, finish, log_scale, panels, swatches
+from attnsweep.report.plots.canvas import (
+    MARKERS,
+    colour,
+    coloured_axis,
+    finish,
+    first_few,
+    log_scale,
+    panels,
+    swatches,
+)
 from attnsweep.report.wording import caption
 
 _MOST_PANELS = 8
@@ -23,7 +32,7 @@ def ttft_by_context(results: Results) -> list[Plot]:
     axis, labels = coloured_axis(results)
     others = {row.cell.name: {k: v for k, v in row.cell.labels.items() if k != axis} for row in rows}
     groups = [rest for at, rest in enumerate(others.values()) if rest not in list(others.values())[:at]]
-    points = list(dict.fromkeys(row.point for row in rows))[:_MOST_PANELS]
+    points, left_out = first_few(dict.fromkeys(row.point for row in rows), _MOST_PANELS, "points")
     canvas, drawn = panels(len(points), (4.6, 3.4), across=2)
     for panel, point in zip(drawn, points, strict=True):
         for row in (row for row in rows if row.point == point):
@@ -52,5 +61,5 @@ def ttft_by_context(results: Results) -> list[Plot]:
         if rest
     ]
     title = "How does a turn's wait grow with its context?"
-    below = f"Each line is one launch. {caption(results)}"
+    below = f"Each line is one launch. {caption(results)}{left_out}"
     return [finish(canvas, "ttft_by_context", title, below, [*swatches(axis, labels), *keys])]

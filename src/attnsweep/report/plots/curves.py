@@ -13,6 +13,7 @@ from attnsweep.report.plots.canvas import (
     colour,
     coloured_axis,
     finish,
+    first_few,
     log_scale,
     panels,
     reach,
@@ -50,7 +51,8 @@ def per_gpu_title(results: Results) -> str:
 def curve_plots(results: Results, every: list[Curves]) -> list[Plot]:
     if len(results.cells) > _MOST_CELLS or len(results.points) == 1:  # of one point, the bars say as much
         return []
-    every, look = every[:_MOST_WORKLOADS], looks(results)
+    every, left_out = first_few(every, _MOST_WORKLOADS, "workloads")
+    look, about = looks(results), caption(results) + left_out
     ranked = {row.cell.name: row.cell for each in every for row in each.rows}
     keys = [
         Line2D([], [], color=look[name][0], marker=MARKERS[look[name][1]], linestyle="", label=plain(cell))
@@ -65,13 +67,13 @@ def curve_plots(results: Results, every: list[Curves]) -> list[Plot]:
             panel.set(xlabel=PER_USER, ylabel=per_gpu_title(results))
         ring = Line2D([], [], color="black", marker="o", fillstyle="none", linestyle="", label="frontier")
         title, said = "What does more throughput cost each user?", "Up and to the right is better."
-        plots.append(finish(canvas, "trade_off", title, f"{said} {caption(results)}", [*keys, ring]))
+        plots.append(finish(canvas, "trade_off", title, f"{said} {about}", [*keys, ring]))
     if tails := [(each, m) for each in every for m in _TAILS if any(row.mean(m) for row in each.rows)]:
         canvas, drawn = panels(len(tails), (5.0, 2.6 + below / len(every)), across=2)
         for panel, (each, metric) in zip(drawn, tails, strict=True):
             _tail(panel, each, metric, look)
         title = "How slow are the slowest requests at each load?"
-        plots.append(finish(canvas, "tail_latency", title, caption(results), keys))
+        plots.append(finish(canvas, "tail_latency", title, about, keys))
     return plots
 
 

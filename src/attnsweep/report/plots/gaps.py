@@ -13,7 +13,7 @@ from attnsweep.analysis.compare import Comparison, Contrast
 from attnsweep.analysis.gaps import TokenGap
 from attnsweep.report.document import Plot
 from attnsweep.report.names import change, load_name
-from attnsweep.report.plots.canvas import finish, panels
+from attnsweep.report.plots.canvas import finish, first_few, panels
 from attnsweep.report.step_wording import cause_name
 from attnsweep.schema.profile import CATEGORIES
 
@@ -33,7 +33,7 @@ def gap_plot(explained: Sequence[tuple[Comparison, TokenGap]], caption: str) -> 
     groups: defaultdict[Contrast, list[tuple[Comparison, TokenGap]]] = defaultdict(list)
     for pair, gap in explained:
         groups[pair.contrast].append((pair, gap))
-    shown = list(groups.values())[:_MOST_PANELS]
+    shown, left_out = first_few(groups.values(), _MOST_PANELS, "panels")
     tallest = max(len(group) for group in shown)
     labels = {
         item for _, gap in explained for row in (gap.base, gap.other) for item in row.cell.labels.items()
@@ -60,7 +60,7 @@ def gap_plot(explained: Sequence[tuple[Comparison, TokenGap]], caption: str) -> 
         Patch(facecolor="#777777", edgecolor="white", hatch=_HATCH, label="in steps with a prompt"),
         Line2D([], [], color="black", marker="D", markerfacecolor="white", label="measured gap"),
     ]
-    return finish(canvas, "gaps", "What makes up each gap in time per token?", caption, legend)
+    return finish(canvas, "gaps", "What makes up each gap in time per token?", caption + left_out, legend)
 
 
 def _stack(panel: Axes, at: int, gap: TokenGap) -> set[str]:
@@ -74,6 +74,7 @@ def _stack(panel: Axes, at: int, gap: TokenGap) -> set[str]:
         )
         ends_ms[part_ms > 0] += part_ms
     if gap.range_ms:
+        panel.plot(gap.range_ms, [at, at], color="white", linewidth=3)  # to be seen on a dark part
         panel.plot(gap.range_ms, [at, at], color="black", linewidth=1.2)
     panel.plot(gap.measured_ms, at, "D", color="black", markerfacecolor="white", markersize=6)
     return {

@@ -1,8 +1,10 @@
 """Ratios with their intervals, against 1."""
 
 import textwrap
+from collections.abc import Sequence
 
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from attnsweep.analysis.answers import deciding_metric
@@ -12,10 +14,10 @@ from attnsweep.analysis.metrics import metric_title
 from attnsweep.analysis.results import Results
 from attnsweep.report.document import Choice, Plot
 from attnsweep.report.names import change, load_name, varied
-from attnsweep.report.plots.canvas import COLOURS, finish, log_scale, panels
+from attnsweep.report.plots.canvas import COLOURS, finish, first_few, log_scale, panels
 from attnsweep.report.wording import caption
 
-_MOST_PANELS, _MOST_PAIRS = 6, 48
+_MOST_PANELS, _MOST_PAIRS = 9, 48
 _INKS = {"better": COLOURS[2], "worse": COLOURS[5], "no clear difference": "#666666"}
 
 
@@ -35,28 +37,58 @@ def lead_plot(choices: list[Choice], said: str) -> Plot | None:
 
 def effects(results: Results, compared: Comparisons) -> list[Plot]:
     """Every pair on its own line, since an average would hide axes that interact."""
-    points = list(dict.fromkeys(pair.contrast.point for pair in compared.pairs))[:_MOST_PANELS]
     lines = {_line(pair): change(pair, varied(results)) for pair in compared.pairs}
     if len(compared.pairs) < 2 or len(lines) > _MOST_PAIRS:  # the first screen shows a single pair
         return []
+    if len(lines) == 1 and len(set(map(_metric, compared.pairs))) == 1:
+        canvas, left_out = _by_load(compared.pairs, next(iter(lines.values()))[0])
+    else:
+        canvas, left_out = _by_point(compared.pairs, lines)
+    title = "What does changing one setting do?"
+    return [finish(canvas, "effects", title, caption(results) + left_out, _legend(*_INKS))]
+
+
+def _by_load(every: Sequence[Comparison], what: str) -> tuple[Figure, str]:
+    """Two cells' ratios on one scale, which shows how they move with the load."""
+    pairs, left_out = first_few(every, _MOST_PAIRS, "points")
+    metric = _metric(pairs[0])
+    canvas, (panel,) = panels(1, (7.5, 0.8 + 0.26 * len(pairs)))
+    for at, pair in enumerate(pairs):
+        _mark(panel, at, pair.ratios[metric], pair.verdict(metric))
+    panel.set(title=textwrap.shorten(what, 100), xlabel=f"ratio of {metric_title(metric)}")
+    _frame(panel, list(map(_point_name, pairs)))
+    return canvas, left_out
+
+
+def _by_point(
+    every: Sequence[Comparison], lines: dict[tuple[str, ...], tuple[str, str]]
+) -> tuple[Figure, str]:
+    points, left_out = first_few(dict.fromkeys(pair.contrast.point for pair in every), _MOST_PANELS, "points")
     changes = [what for what, _ in lines.values()]
     names = [textwrap.shorten(f"{what} ({rest})" if rest else what, 100) for what, rest in lines.values()]
     size, margin = (2.8, 0.8 + 0.2 * len(names)), 0.065 * max(map(len, names))
     canvas, drawn = panels(len(points), size, margin=margin, sharey=True)
     for panel, point in zip(drawn, points, strict=True):
-        pairs = [pair for pair in compared.pairs if pair.contrast.point == point]
-        wanted = deciding_metric(pairs[0].rows[0][0]), "median_tpot_ms", *pairs[0].ratios
-        metric = next(each for each in wanted if each in pairs[0].ratios)
+        pairs = [pair for pair in every if pair.contrast.point == point]
+        metric = _metric(pairs[0])
         for pair in (pair for pair in pairs if metric in pair.ratios):
             _mark(panel, list(lines).index(_line(pair)), pair.ratios[metric], pair.verdict(metric))
         for at in range(1, len(names)):
             if changes[at] != changes[at - 1]:
                 panel.axhline(at - 0.5, color="#dddddd", linewidth=0.8)
-        row = pairs[0].rows[0][0]
-        panel.set(title=f"{row.workload}, {load_name(row)}", xlabel=f"ratio of {metric_title(metric)}")
+        panel.set(title=_point_name(pairs[0]), xlabel=f"ratio of {metric_title(metric)}")
         _frame(panel, names)
-    title = "What does changing one setting do?"
-    return [finish(canvas, "effects", title, caption(results), _legend(*_INKS))]
+    return canvas, left_out
+
+
+def _metric(pair: Comparison) -> str:
+    wanted = deciding_metric(pair.rows[0][0]), "median_tpot_ms", *pair.ratios
+    return next(each for each in wanted if each in pair.ratios)
+
+
+def _point_name(pair: Comparison) -> str:
+    row = pair.rows[0][0]
+    return f"{row.workload}, {load_name(row)}"
 
 
 def _line(pair: Comparison) -> tuple[str, ...]:

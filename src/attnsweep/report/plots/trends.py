@@ -8,7 +8,7 @@ from attnsweep.analysis.headlines import inverse
 from attnsweep.analysis.results import Results
 from attnsweep.report.document import Plot
 from attnsweep.report.names import label_name
-from attnsweep.report.plots.canvas import colour, coloured_axis, finish, panels, reach, swatches
+from attnsweep.report.plots.canvas import colour, coloured_axis, finish, first_few, panels, reach, swatches
 from attnsweep.report.plots.curves import curve_plots
 from attnsweep.report.plots.ratios import effects as effects
 from attnsweep.report.wording import caption
@@ -36,7 +36,8 @@ def fp8_gain(results: Results, compared: Comparisons) -> list[Plot]:
     places = sorted({_place(pair) for pair in pairs})
     if len({length for length, *_ in places}) < 2:
         return []
-    groups = list(dict.fromkeys(_others(pair.context or {}, axis) for pair in pairs))[:_MOST_PANELS]
+    every = dict.fromkeys(_others(pair.context or {}, axis) for pair in pairs)
+    groups, left_out = first_few(every, _MOST_PANELS, "groups of cells")
     canvas, drawn = panels(len(groups), (4.2, 2.7), across=2)  # one wide interval mustn't flatten all
     for panel, group in zip(drawn, groups, strict=True):
         for pair in (pair for pair in pairs if _others(pair.context or {}, axis) == group):
@@ -49,11 +50,8 @@ def fp8_gain(results: Results, compared: Comparisons) -> list[Plot]:
         panel.set_xticks(range(len(places)), [f"{length:,} in\n{point}" for length, _, point in places])
         panel.set(title=group, xlim=(-0.5, len(places) - 0.5), ymargin=0.15, ylabel="throughput, FP8 / bf16")
     legend = swatches(axis, labels) if axis != "kv_cache" else []
-    return [
-        finish(
-            canvas, "fp8_gain", "What does an FP8 cache gain as the context grows?", caption(results), legend
-        )
-    ]
+    title = "What does an FP8 cache gain as the context grows?"
+    return [finish(canvas, "fp8_gain", title, caption(results) + left_out, legend)]
 
 
 def _place(pair: Comparison) -> tuple[int, int, str]:

@@ -1,0 +1,51 @@
+"""A picture shows every point, or says that it does not."""
+
+import html
+import random
+import re
+from dataclasses import replace
+
+import pytest
+from simulated import results, traffic
+
+from attnsweep.analysis.compare import compare
+from attnsweep.report.plots.bars import _metric_plot
+from attnsweep.report.plots.canvas import style
+from attnsweep.report.plots.ratios import effects
+from attnsweep.report.plots.trends import trade_off
+
+BACKENDS = ["flash_attn", "flashinfer", "triton"]
+
+
+def run_of(points, cells=2, workload="w"):
+    run = results(random.Random(0), axes={"attention": BACKENDS[:cells]})
+    rows = [
+        replace(row, point=f"p{n}", workload=workload.format(n), settings=traffic(concurrency=n))
+        for n in range(1, points + 1)
+        for row in run.rows
+    ]
+    return replace(run, rows=rows)
+
+
+def words(draw, *given):
+    with style():
+        svg = draw(*given)[0].svg.decode()
+    return html.unescape(" ".join(re.findall(r">([^<]+)</text>", svg)))
+
+
+@pytest.mark.parametrize(("cells", "points", "shown"), [(2, 14, 14), (3, 7, 7), (3, 10, 9)])
+def test_the_effects_have_each_load_that_there_is_room_for(cells, points, shown):
+    run = run_of(points, cells)
+    said = words(effects, run, compare(run))
+    assert re.findall(r"w, (\d+) at once", said) == [str(n + 1) for n in range(shown)]
+    assert (f"Only the first {shown} of {points} points are shown." in said) == (shown < points)
+
+
+def test_one_pair_of_cells_has_one_scale_for_all_its_loads():
+    run = run_of(7)
+    assert words(effects, run, compare(run)).count("ratio of output throughput") == 1
+
+
+def test_bars_and_curves_say_what_they_leave_out():
+    assert "Only the first 12 of 13 points" in words(_metric_plot, run_of(13), "output_throughput")
+    assert "Only the first 4 of 5 workloads" in words(trade_off, run_of(5, workload="w{}"))
