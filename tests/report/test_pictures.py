@@ -1,4 +1,4 @@
-"""A picture shows every point, or says that it does not."""
+"""A picture's caption is true of what it draws."""
 
 import html
 import random
@@ -7,9 +7,11 @@ from dataclasses import replace
 
 import pytest
 from simulated import results, traffic
+from support import ROOT
 
 from attnsweep.analysis.compare import compare
-from attnsweep.report.plots.bars import _metric_plot
+from attnsweep.analysis.sources import open_results
+from attnsweep.report.plots.bars import _metric_plot, distribution_plots, resource_plots
 from attnsweep.report.plots.canvas import style
 from attnsweep.report.plots.ratios import effects
 from attnsweep.report.plots.trends import trade_off
@@ -49,3 +51,10 @@ def test_one_pair_of_cells_has_one_scale_for_all_its_loads():
 def test_bars_and_curves_say_what_they_leave_out():
     assert "Only the first 12 of 13 points" in words(_metric_plot, run_of(13), "output_throughput")
     assert "Only the first 4 of 5 workloads" in words(trade_off, run_of(5, workload="w{}"))
+
+
+@pytest.mark.parametrize("draw", [distribution_plots, resource_plots], ids=["percentiles", "cache size"])
+def test_a_picture_with_no_intervals_claims_none(draw):
+    said = words(draw, open_results(ROOT / "reports" / "h100-moe"))
+    assert "3 launches a cell." in said
+    assert "interval" not in said

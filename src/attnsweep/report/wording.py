@@ -91,17 +91,16 @@ def describe_point(row: Row) -> str:
     return ", ".join(str(part) for part in parts if part)
 
 
-def caption(results: Results) -> str:
-    """What must stand beside the figures wherever they go."""
+def caption(results: Results, *, intervals: bool = True) -> str:
+    """What must stand beside the figures wherever they go. `intervals` is whether these could have any."""
     running = results.engine == "endpoint"  # its device is only the client's
     parts = [f"{results.model} on {'running servers' if running else results.device or 'an unnamed device'}"]
     if counts := sorted({len(row.counted) for row in results.rows if row.ranked}):
         fewest = f"{counts[0]} to " if len(counts) > 1 else ""
         repeats = fewest + counted(counts[-1], "repeat" if results.imported or running else "launch")
         spread = f" over {len(results.machines)} machines" if len(results.machines) > 1 else ""
-        parts.append(
-            f"{repeats} a cell{spread}, {'with 95% intervals' if counts[-1] > 1 else 'so no intervals'}"
-        )
+        sureness = ", with 95% intervals" if counts[-1] > 1 else ", so no intervals"
+        parts.append(f"{repeats} a cell{spread}{sureness * intervals}")
     if fixed_axes := [label_name(axis, each[0]) for axis, each in results.axes.items() if len(each) == 1]:
         parts.append(f"In every cell: {', '.join(fixed_axes)}")
     if any(cell.dummy_weights for cell in results.cells):

@@ -74,7 +74,7 @@ def resource_plots(results: Results) -> list[Plot]:
             "fits the most tokens in its KV cache",
             "thousands of tokens",
             thousands,
-            titled=False,
+            timed=False,
         ),
         *_bars(
             results,
@@ -119,7 +119,7 @@ def _distribution(results: Results, latency: str) -> Plot | None:
         canvas,
         f"{latency}_distribution",
         title,
-        f"{key} {caption(results)}{left_out}",
+        f"{key} {caption(results, intervals=False)}{left_out}",
         swatches(*coloured_axis(results)),
     )
 
@@ -137,13 +137,14 @@ def _bars(
     question: str,
     label: str,
     value: Callable[[Row], Estimate | None],
-    titled: bool = True,
+    timed: bool = True,
 ) -> list[Plot]:
+    """A figure that is not `timed` belongs to the cell, and has neither a point nor an interval."""
     if not points:
         return []
     points, left_out = first_few(points, _MOST_PANELS, "points")
     canvas, drawn = _grid(
-        results, points, label, lambda slot, row: _bar(slot, row, value(row) if row.ranked else None), titled
+        results, points, label, lambda slot, row: _bar(slot, row, value(row) if row.ranked else None), timed
     )
     for panel in drawn:
         panel.set_xlim(0, panel.get_xlim()[1] * 1.14)
@@ -153,7 +154,8 @@ def _bars(
     if any(row.status == "degraded" for row in results.rows):
         legend.append(Patch(facecolor="#777777", edgecolor="white", hatch="///", label="degraded"))
     subject = "backend" if axis == "attention" else f"{axis} setting" if axis else "cell"
-    return [finish(canvas, name, f"Which {subject} {question}?", caption(results) + left_out, legend)]
+    said = caption(results, intervals=timed) + left_out
+    return [finish(canvas, name, f"Which {subject} {question}?", said, legend)]
 
 
 def _grid(

@@ -61,5 +61,5 @@ def ttft_by_context(results: Results) -> list[Plot]:
         if rest
     ]
     title = "How does a turn's wait grow with its context?"
-    below = f"Each line is one launch. {caption(results)}{left_out}"
+    below = f"Each line is one launch. {caption(results, intervals=False)}{left_out}"
     return [finish(canvas, "ttft_by_context", title, below, [*swatches(axis, labels), *keys])]
