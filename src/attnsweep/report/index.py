@@ -15,7 +15,7 @@ from attnsweep.analysis.standings import Standings
 from attnsweep.engines.verify import title
 from attnsweep.report.advice import advice
 from attnsweep.report.document import Block, Bullets, Link, Section, Table
-from attnsweep.report.names import change, load_name, plain, varied
+from attnsweep.report.names import change, plain, point_name, varied
 from attnsweep.report.notes import sentence, sentences
 from attnsweep.report.recommendation import as_results, tuning_limits
 from attnsweep.report.sections.first_screen import MOST_WORKLOADS, choice, facts
@@ -98,7 +98,7 @@ def _backends(analysis: Analysis) -> Table | None:
     ratios: dict[str, dict[str, str]] = {}
     for pair, metric in analysis.under_fp8:
         row, (what, rest) = pair.rows[0][0], change(pair, varied(analysis.results))
-        column = f"{row.workload}, {load_name(row)}: {metric_title(metric)}"
+        column = f"{point_name(row)}: {metric_title(metric)}"
         ratios.setdefault(f"{what} ({rest})" if rest else what, {})[column] = judged(
             pair.ratios[metric], metric
         )

@@ -48,6 +48,10 @@ def change(pair: Comparison, axes: Collection[str]) -> tuple[str, str]:
     return f"{_setting(other, axis)} over {_setting(base, axis)}", settings(base, {*axes} - {axis})
 
 
+def point_name(row: Row) -> str:
+    return f"{row.workload}, {load_name(row)}"
+
+
 def load_name(row: Row) -> str:
     point, load = row.settings, row.settings.load
     if point.limits_ms:

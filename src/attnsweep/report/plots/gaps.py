@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from attnsweep.analysis.compare import Comparison, Contrast
 from attnsweep.analysis.gaps import TokenGap
 from attnsweep.report.document import Plot
-from attnsweep.report.names import change, load_name
+from attnsweep.report.names import change, point_name
 from attnsweep.report.plots.canvas import finish, first_few, panels
 from attnsweep.report.step_wording import cause_name
 from attnsweep.schema.profile import CATEGORIES
@@ -51,7 +51,7 @@ def gap_plot(explained: Sequence[tuple[Comparison, TokenGap]], caption: str) -> 
         panel.xaxis.set_major_locator(MaxNLocator(5))
         panel.axvline(0, color="black", linewidth=0.8)
         what, row = change(group[0][0], axes)[0], group[0][1].base
-        panel.set_title(f"{what}\n{row.workload}, {load_name(row)}", fontsize=9)
+        panel.set_title(f"{what}\n{point_name(row)}", fontsize=9)
         panel.set_xlabel("ms a token (left is faster)")
     legend: list[Artist] = [
         Patch(color=colour, label=name) for name, colour in _COLOURS.items() if name in drawn

@@ -13,7 +13,7 @@ from attnsweep.analysis.intervals import Estimate
 from attnsweep.analysis.metrics import metric_title
 from attnsweep.analysis.results import Results
 from attnsweep.report.document import Choice, Plot
-from attnsweep.report.names import change, load_name, varied
+from attnsweep.report.names import change, point_name, varied
 from attnsweep.report.plots.canvas import COLOURS, finish, first_few, log_scale, panels
 from attnsweep.report.wording import caption
 
@@ -56,7 +56,7 @@ def _by_load(every: Sequence[Comparison], what: str) -> tuple[Figure, str]:
     for at, pair in enumerate(pairs):
         _mark(panel, at, pair.ratios[metric], pair.verdict(metric))
     panel.set(title=textwrap.shorten(what, 100), xlabel=f"ratio of {metric_title(metric)}")
-    _frame(panel, list(map(_point_name, pairs)))
+    _frame(panel, [point_name(pair.rows[0][0]) for pair in pairs])
     return canvas, left_out
 
 
@@ -76,7 +76,7 @@ def _by_point(
         for at in range(1, len(names)):
             if changes[at] != changes[at - 1]:
                 panel.axhline(at - 0.5, color="#dddddd", linewidth=0.8)
-        panel.set(title=_point_name(pairs[0]), xlabel=f"ratio of {metric_title(metric)}")
+        panel.set(title=point_name(pairs[0].rows[0][0]), xlabel=f"ratio of {metric_title(metric)}")
         _frame(panel, names)
     return canvas, left_out
 
@@ -84,11 +84,6 @@ def _by_point(
 def _metric(pair: Comparison) -> str:
     wanted = deciding_metric(pair.rows[0][0]), "median_tpot_ms", *pair.ratios
     return next(each for each in wanted if each in pair.ratios)
-
-
-def _point_name(pair: Comparison) -> str:
-    row = pair.rows[0][0]
-    return f"{row.workload}, {load_name(row)}"
 
 
 def _line(pair: Comparison) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ from attnsweep.analysis.headlines import Headline, headlines
 from attnsweep.analysis.metrics import metric_title, metric_unit
 from attnsweep.analysis.results import Results, Row
 from attnsweep.report.document import Block, Choice, Choices, Code, Lead, Section
-from attnsweep.report.names import load_name, plain
+from attnsweep.report.names import load_name, plain, point_name
 from attnsweep.report.notes import sentences
 from attnsweep.report.plots.ratios import lead_plot
 from attnsweep.report.sections.environment import serving_line
@@ -82,7 +82,7 @@ def choice(results: Results, headline: Headline, most_leads: int = 0) -> Choice:
         if rival.row.mean(answer.metric)
     ]
     return Choice(
-        f"{leader.workload}, {load_name(leader)}",
+        point_name(leader),
         plain(leader.cell),
         " · ".join(filter(None, figures)),
         " ".join(filter(None, remarks)),
