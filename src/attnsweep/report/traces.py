@@ -74,7 +74,7 @@ def _comparison(base: Trace, other: Trace) -> Section:
     rows = []
     for gap in gaps:
         phase, a, b = PHASE_TITLES[gap.phase], first[gap.phase], second[gap.phase]
-        signed = [f"{each * 1e3:+,.0f}" for each in (gap.gap_ms, *gap.parts_ms.values())]
+        signed = [f"{each * 1e3:+z,.0f}" for each in (gap.gap_ms, *gap.parts_ms.values())]
         rows += [_row(f"{phase}, A", a), _row(f"{phase}, B", b), [f"{phase}, B – A", "", "", *signed]]
         if not a.is_as_large_as(b):
             blocks.append(

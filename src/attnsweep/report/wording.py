@@ -11,6 +11,7 @@ from attnsweep.schema.suite import cell_name, fixed_length
 from attnsweep.schema.workload import Lengths
 
 NOTHING = "–"
+_MOST_DIGITS = 4
 
 
 def figure(value: float | None) -> str:
@@ -31,9 +32,13 @@ def with_interval(estimate: Estimate | None) -> str:
 
 
 def times(ratio: Estimate, digits: int = 3) -> str:
-    if ratio.low is None:
+    """With more digits where they show the interval's width, or on which side of 1 it ends."""
+    low, high = ratio.low, ratio.high
+    if low is None or high is None:
         return f"{ratio.value:.{digits}f}× (no interval)"
-    return f"{ratio.value:.{digits}f}× ({ratio.low:.{digits}f} to {ratio.high:.{digits}f})"
+    enough = (n for n in range(digits, _MOST_DIGITS + 1) if len({round(low, n), round(high, n), 1}) == 3)
+    digits = next(enough, digits)
+    return f"{ratio.value:.{digits}f}× ({low:.{digits}f} to {high:.{digits}f})"
 
 
 def judged(ratio: Estimate | None, metric: str) -> str:

@@ -23,10 +23,11 @@ def comparisons(found: Comparisons, axes: Iterable[str]) -> list[Section]:
             note: at for at, note in enumerate(dict.fromkeys(n for each in shown for n in each.footnotes), 1)
         }
         metrics = list(dict.fromkeys(metric for each in shown for metric in each.ratios))
+        opening = ["point", "ratio", "with", *(["see"] if marks else [])]
         table = Table(
-            ["point", "ratio", "with", "see", *map(metric_title, metrics)],
+            [*opening, *map(metric_title, metrics)],
             [_comparison_row(each, metrics, marks) for each in shown],
-            4,
+            len(opening),
         )
         remarks = [f"({at}) {sentence(note)}" for note, at in marks.items()]
         remarks += _reversals(each for each in found.reversals if each.wins.contrast.axis == axis)
@@ -37,11 +38,9 @@ def comparisons(found: Comparisons, axes: Iterable[str]) -> list[Section]:
 def _comparison_row(each: Comparison, metrics: list[str], marks: dict[Note, int]) -> list[str]:
     contrast = each.contrast
     opening = [contrast.point, f"{contrast.value} / {contrast.base}", wording.context(each.context)]
-    return [
-        *opening,
-        ", ".join(str(marks[note]) for note in each.footnotes),
-        *(wording.judged(each.ratios.get(m), m) for m in metrics),
-    ]
+    if marks:
+        opening.append(", ".join(str(marks[note]) for note in each.footnotes))
+    return [*opening, *(wording.judged(each.ratios.get(m), m) for m in metrics)]
 
 
 def _reversals(found: Iterable[Reversal]) -> list[str]:

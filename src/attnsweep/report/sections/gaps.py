@@ -73,8 +73,8 @@ def _row(pair: Comparison, gap: TokenGap) -> list[str]:
         contrast.point,
         f"{contrast.axis}: {contrast.value} – {contrast.base}",
         context(pair.context),
-        f"{gap.measured_ms:+.3f}{spread}",
-        *(f"{each:+.3f}" for each in (*parts_ms, gap.mix_ms, gap.accepted_ms)),
-        f"{gap.unexplained_ms:+.3f}",
+        f"{gap.measured_ms:+z.3f}{spread}",
+        *(f"{each:+z.3f}" for each in (*parts_ms, gap.mix_ms, gap.accepted_ms)),
+        f"{gap.unexplained_ms:+z.3f}",
         f"{abs(gap.unexplained_ms) / gap.times[0].token_ms:.1%}",
     ]
