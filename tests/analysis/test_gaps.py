@@ -95,6 +95,22 @@ def test_one_slow_launch_is_no_slower_step_and_gets_no_cause():
     )
 
 
+@pytest.mark.parametrize(
+    ("point", "base", "other", "cause"),
+    [
+        ("text/c1", "ngram", "eagle3", "all of it drafting (nvjet_sm90_tst_384x8_64x4_2x1_v_bz_TNT)."),
+        ("text/c32", "ngram", "draft_model", "all of it drafting, and"),
+    ],
+)
+def test_a_kernel_is_named_only_if_it_is_most_of_the_cause_and_a_tiny_copy_is_no_stand_in(
+    point, base, other, cause
+):
+    rows = {row.cell.name: row for row in open_results(ROOT / "reports" / "h100-speculation").at(point)}
+    assert cause in gap_sentences(
+        gap_between(*(rows[f"flash_attn/fp8/{each}"] for each in (base, other))), "B"
+    )
+
+
 def test_time_that_no_profile_shows_is_unexplained_and_not_called_idle():
     gap = gap_of(stall_ms=1.0)
     assert (gap.parts_ms["mixed"]["idle"], gap.unexplained_ms) == pytest.approx((0, 1))

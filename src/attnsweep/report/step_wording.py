@@ -16,6 +16,7 @@ _CAUSES: dict[Category, str] = {
 }
 _OFFSET_SHARE, _ALL_SHARE, _MOST_SHARE = 1.5, 0.9, 0.5
 _NOTABLE_SHARE = 0.01  # of the time per token
+_STAND_IN_SHARE = 0.05  # of the other kernel's time, below which it is not doing the same work
 
 
 def ms(value: float) -> str:
@@ -76,13 +77,15 @@ def _cause(gap: LengthGap) -> str:
 
 
 def _kernels(gap: LengthGap) -> str:
-    """The kernel that moved the way of the gap, and any that stands in its place on the other side."""
-    if not (kernels := gap.kernels_of(gap.cause)):
+    """A kernel that stands in another's place, or one that is most of the cause by itself."""
+    if not gap.cause or not (kernels := gap.kernels_of(gap.cause)):
         return ""
     grew, shrank = kernels[0], kernels[-1]
-    if not grew.base_us and not shrank.other_us:
+    smaller, larger = sorted((grew.other_us, shrank.base_us))
+    if not grew.base_us and not shrank.other_us and smaller > _STAND_IN_SHARE * larger:
         return f" ({grew.name} in place of {shrank.name})"
-    return f" ({(grew if gap.gap_ms > 0 else shrank).name})"
+    moved = grew if gap.gap_ms > 0 else shrank
+    return f" ({moved.name})" if moved.grew_us / 1e3 / gap.parts_ms[gap.cause] > _MOST_SHARE else ""
 
 
 def gap_sentences(gap: TokenGap, name: str) -> str:
