@@ -10,12 +10,15 @@ from attnsweep.analysis.analyse import analyse
 from attnsweep.analysis.answers import answers
 from attnsweep.analysis.compare import compare
 from attnsweep.analysis.intervals import Estimate
+from attnsweep.report.brief import brief
 from attnsweep.report.document import to_markdown
+from attnsweep.report.index import index
 from attnsweep.report.notes import sentences
 from attnsweep.report.sections.answer import every_answer
 from attnsweep.report.sections.effects import comparisons
 from attnsweep.report.sections.environment import reproduce
-from attnsweep.report.wording import figure, with_interval
+from attnsweep.report.sections.first_screen import first_screen
+from attnsweep.report.wording import figure, times, with_interval
 
 AXES = {"attention": ["flash_attn", "flashinfer"], "kv_cache": ["fp8"], "speculation": ["off", "ngram"]}
 WORSE = {
@@ -53,7 +56,7 @@ def test_a_win_by_set_acceptance_is_followed_by_the_winner_without_it():
     text = to_markdown([*every_answer(analyse(run)), reproduce(run, answers(run))])
     assert "use flash_attn/fp8/ngram, with output throughput 100 tokens/s" in text
     assert "p without that speculation: use flashinfer/fp8/speculation=off, with" in text
-    assert "Over flash_attn/fp8/speculation=off, the nearest that it clearly beats: 1.333×" in text
+    assert "Over flash_attn/fp8/speculation=off, the nearest that it clearly beats: 1.3333×" in text
     assert "\nserve flashinfer/fp8/speculation=off\n" in text
     assert "flashinfer/fp8/ngram ran degraded: CUDA graphs piecewise, not full." in text
 
@@ -121,3 +124,53 @@ def test_cells_that_wait_on_the_host_are_warned_of(graphs, scheduling, waits):
 def test_rounding_adds_neither_a_digit_nor_certainty():
     assert figure(9.998) == "10.0"
     assert with_interval(Estimate(6.24, 3, 6.2399, 6.2401)) == "6.24 ±0.1%"
+
+
+@pytest.mark.parametrize(
+    ("ratio", "said"),
+    [
+        ((1.0618, 1.0603, 1.0634), "1.062× (1.060 to 1.063)"),
+        ((1.032, 1.003, 1.061), "1.032× (1.003 to 1.061)"),
+        ((0.98, 0.96, 0.9998), "0.9800× (0.9600 to 0.9998)"),
+        ((2.16, 1.86, 2.51), "2.16× (1.86 to 2.51)"),
+        ((1, 1, 1), "1.00× (1.00 to 1.00)"),
+    ],
+)
+def test_rounding_hides_neither_the_width_of_a_ratios_interval_nor_its_side_of_1(ratio, said):
+    value, low, high = ratio
+    assert times(Estimate(value, 3, low, high), 2) == said
+
+
+def with_cells(change):
+    run = speculating()
+    return replace(run, rows=[replace(row, cell=replace(row.cell, **change(row.cell))) for row in run.rows])
+
+
+@pytest.mark.parametrize(
+    ("method", "length", "warned"),
+    [("eagle3", 2.26, True), ("eagle3", 3.0, False), ("eagle3", None, False), ("ngram", 2.26, False)],
+)
+def test_methods_that_share_a_set_length_are_said_to_be_ranked_by_cost(method, length, warned):
+    def change(cell):
+        own = ("ngram", 2.26) if cell.name.endswith("ngram") else (method, length)
+        return {"effective": {"speculation": own[0]}, "acceptance_length": own[1]}
+
+    analysis = analyse(with_cells(change))
+    for shown in ([first_screen(analysis)], [brief(analysis)], index({"run": analysis})):
+        assert ("ranks speculation methods by their cost" in to_markdown(shown)) == warned
+
+
+@pytest.mark.parametrize("dummy", [True, False])
+@pytest.mark.parametrize(
+    ("effective", "said"),
+    [({"speculation": "eagle3"}, "an EAGLE-3 head"), ({"moe_backend": "triton"}, "route tokens to experts")],
+)
+def test_what_dummy_weights_change_in_a_model_is_said_only_where_they_ran(effective, said, dummy):
+    common = {"dummy_weights": dummy, "versions": {"vllm": "0.35.0"}}
+    assert (said in " ".join(limits(with_cells(lambda _: common | {"effective": effective})))) == dummy
+    assert said not in " ".join(limits(with_cells(lambda _: common)))
+
+
+def test_a_table_with_no_footnote_has_no_column_for_them():
+    run = results(random.Random(0), axes=AXES)
+    assert "| with | output throughput |" in to_markdown(comparisons(compare(run), ["attention"]))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from attnsweep.analysis.gaps import misfit_ms
 from attnsweep.analysis.intervals import USEFUL_LAUNCHES
 from attnsweep.analysis.machines import widest_machine_gap, widest_reversal
-from attnsweep.analysis.results import FEW_DRAFTS, Results, Row
+from attnsweep.analysis.results import FEW_DRAFTS, CellResult, Results, Row
 from attnsweep.schema.notes import Note, note
 from attnsweep.schema.suite import fixed_length
 
@@ -30,9 +30,12 @@ def limits(results: Results) -> list[Note]:
         *where("all_spoiled", lambda row: row.ranked and not row.unspoiled),
         *where("one_token_repeated", lambda row: row.repeats_one_token),
         *where("dummy_weights", lambda row: row.cell.dummy_weights),
+        *where("dummy_routing", lambda row: row.cell.dummy_weights and row.cell.effective.get("moe_backend")),
+        *where("dummy_eagle_head", _drafts_with_the_targets_head),
         *where("short_of_drafts", lambda row: FEW_DRAFTS in row.flags),
         *where("no_drafts_accepted", lambda row: row.ranked and row.mean("acceptance_rate") == 0),
         *where("set_acceptance", lambda row: row.cell.acceptance_length and FEW_DRAFTS not in row.flags),
+        *_methods_at_one_length(results),
         *where("side_by_side", lambda row: row.cell.side_by_side),
         *where("endpoints", lambda _: results.engine == "endpoint"),
         *where("not_the_gpu_comparison", lambda _: results.engine == "llamacpp"),
@@ -49,10 +52,31 @@ def limits(results: Results) -> list[Note]:
     ]
 
 
+def _release(cell: CellResult, name: str) -> str:
+    return ".".join(cell.versions.get(name, "").split(".")[:2])
+
+
+def _drafts_with_the_targets_head(row: Row) -> bool:
+    cell = row.cell
+    return cell.dummy_weights and (cell.effective.get("speculation"), _release(cell, "vllm")) == (
+        "eagle3",
+        "0.35",
+    )
+
+
+def _methods_at_one_length(results: Results) -> Iterator[Note]:
+    assumed = {
+        (row.cell.acceptance_length, method)
+        for row in results.rows
+        if row.ranked and row.cell.acceptance_length and (method := row.cell.effective.get("speculation"))
+    }
+    if len({length for length, _ in assumed}) < len(assumed):
+        yield note("ranked_by_cost")
+
+
 def _other_torch(results: Results) -> Iterator[Note]:
     for vllm, torch in dict.fromkeys(
-        tuple(".".join(cell.versions.get(name, "").split(".")[:2]) for name in ("vllm", "torch"))
-        for cell in results.cells
+        (_release(cell, "vllm"), _release(cell, "torch")) for cell in results.cells
     ):
         if torch and (wanted := _TORCH_OF_VLLM.get(vllm, torch)) != torch:
             yield note("other_torch", vllm=vllm, torch=torch, wanted=wanted)

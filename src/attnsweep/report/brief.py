@@ -16,7 +16,7 @@ _LINES = 21  # of 25: the title and the page's path each take two
 _MOST_ROWS, _FEWEST_ROWS, _TABLE_HEAD = 6, 2, 3
 _TAIL = "p99_ttft_ms"
 _NO_LAUNCHES = ("imported", "endpoints")  # whose intervals are too narrow
-_URGENT = ("no_drafts_accepted", "short_of_drafts", "cells_not_run", "not_results")
+_URGENT = ("no_drafts_accepted", "short_of_drafts", "ranked_by_cost", "cells_not_run", "not_results")
 
 
 def brief(analysis: Analysis) -> Section:

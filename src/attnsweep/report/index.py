@@ -24,7 +24,16 @@ from attnsweep.schema.notes import Note, note
 from attnsweep.store.changes import listed
 from attnsweep.store.tuning import SCREENING
 
-_CANNOT_SHOW = ("dummy_weights", "set_acceptance", "other_torch", "from_idle", "lead_by_machine")
+_CANNOT_SHOW = (
+    "dummy_weights",
+    "dummy_routing",
+    "dummy_eagle_head",
+    "set_acceptance",
+    "ranked_by_cost",
+    "other_torch",
+    "from_idle",
+    "lead_by_machine",
+)
 
 
 def index(analyses: Mapping[str, Analysis], tunings: Mapping[str, Standings] | None = None) -> list[Section]:

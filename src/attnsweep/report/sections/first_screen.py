@@ -28,7 +28,7 @@ def first_screen(analysis: Analysis) -> Section:
         blocks.append(Choices(said, lead_plot(said, caption(results))))
     elif results.rows:
         blocks.append("No cell can be recommended: see the notes.")
-    blocks += sentences(each for each in analysis.limits if each.code == "not_ranked")
+    blocks += sentences(each for each in analysis.limits if each.code in ("ranked_by_cost", "not_ranked"))
     if more := len(found) - len(shown):
         blocks.append(f"Every answer, below, has {counted(more, 'more workload')}.")
     if shown and results.engine != "endpoint" and (leader := shown[0].answer.leader).cell.command:
