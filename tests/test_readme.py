@@ -6,6 +6,11 @@ from attnsweep.analysis.compare import compare
 from attnsweep.analysis.machines import widest_reversal
 from attnsweep.analysis.sources import open_results
 from attnsweep.analysis.stages import open_standings
+from attnsweep.report.wording import times
+
+
+def totals(rows):
+    return " | ".join(f"{row.mean('output_throughput'):,.0f}" for row in rows)
 
 
 def test_the_headline_is_the_published_runs():
@@ -58,11 +63,19 @@ def test_the_quoted_recommendation_is_the_published_tunings():
 def test_the_ratios_on_a_mixture_of_experts_are_the_published_runs():
     text = " ".join((ROOT / "docs" / "benchmarks.md").read_text().split())
     pairs = compare(open_results(ROOT / "reports" / "h100-moe")).pairs
-    one, many = (
-        f"{each.value:.3f}× ({each.low:.3f} to {each.high:.3f})"
-        for each in (pair.ratios["output_throughput"] for pair in pairs)
-    )
+    one, many = (times(pair.ratios["output_throughput"]) for pair in pairs)
     assert f"{one} at one request and {many} at 32" in text
+
+
+def test_the_speculation_table_is_the_published_runs():
+    lines = []
+    for pair in compare(open_results(ROOT / "reports" / "h100-speculation")).pairs:
+        if pair.contrast.axis == "attention":
+            rows = pair.rows[0]
+            setting = f"{rows[0].settings.load.concurrency} | {pair.context['speculation']}"
+            lines.append(f"| {setting} | {totals(rows)} | {times(pair.ratios['output_throughput'])} |")
+    assert len(lines) == 8
+    assert "\n".join(lines) in (ROOT / "docs" / "benchmarks.md").read_text()
 
 
 def test_the_frontier_in_the_manual_and_the_readme_is_the_published_runs():
@@ -70,10 +83,10 @@ def test_the_frontier_in_the_manual_and_the_readme_is_the_published_runs():
     lines = []
     for pair in pairs:
         ratio, rows = pair.ratios["output_throughput"], pair.rows[0]
-        totals = " | ".join(f"{row.mean('output_throughput'):,.0f}" for row in rows)
         each_user = ", ".join(f"{1e3 / row.mean('median_tpot_ms'):.0f}" for row in rows)
-        lead = f"{ratio.value:.3f}× ({ratio.low:.3f} to {ratio.high:.3f})"
-        lines.append(f"| {rows[0].settings.load.concurrency} | {totals} | {lead} | {each_user} |")
+        lines.append(
+            f"| {rows[0].settings.load.concurrency} | {totals(rows)} | {times(ratio)} | {each_user} |"
+        )
     assert "\n".join(lines) in (ROOT / "docs" / "benchmarks.md").read_text()
     least, most = (pairs[at].ratios["output_throughput"].value - 1 for at in (0, -1))
     said = f"from {least:.1%} at one request to {most:.1%} at 256"
