@@ -58,10 +58,8 @@ def _release(cell: CellResult, name: str) -> str:
 
 def _drafts_with_the_targets_head(row: Row) -> bool:
     cell = row.cell
-    return cell.dummy_weights and (cell.effective.get("speculation"), _release(cell, "vllm")) == (
-        "eagle3",
-        "0.35",
-    )
+    eagle = cell.effective.get("speculation") == "eagle3"
+    return cell.dummy_weights and eagle and _release(cell, "vllm") == "0.35"
 
 
 def _methods_at_one_length(results: Results) -> Iterator[Note]:
