@@ -87,13 +87,19 @@ def unfold(browser, title):
     return summary.find_element(By.XPATH, "..")
 
 
-def test_the_first_screen_answers_in_120_words_with_no_script(browser):
-    visit(browser, PUBLISHED, 1280, scripts=False)
+@pytest.mark.parametrize("launches", sorted(ROOT.glob("reports/*/launches")), ids=lambda at: at.parent.name)
+def test_a_published_answer_fits_the_first_screen_in_120_words(browser, launches):
+    visit(browser, launches.with_name("index.html"), 1280, scripts=False)
     header = browser.find_element(By.TAG_NAME, "header")
     assert (
         header.rect["y"] + header.rect["height"] <= 800 <= browser.find_element(By.TAG_NAME, "h2").rect["y"]
     )
     assert sum(bool(re.search("[a-zA-Z]", word)) for word in header.text.split()) <= 120
+
+
+def test_the_answer_and_the_tables_need_no_script(browser):
+    visit(browser, PUBLISHED, 1280, scripts=False)
+    header = browser.find_element(By.TAG_NAME, "header")
     for said in (
         "FlashAttention, FP8 cache, n-gram",
         "Tied with bf16 cache",
