@@ -90,6 +90,14 @@ def test_the_terminal_keeps_to_its_lines_however_much_went_wrong(workloads, caps
     assert "is failed" in text
 
 
+def test_a_change_that_rounds_to_nothing_is_no_loss_but_an_intervals_end_keeps_its_side():
+    check = Check(
+        cell="c", point="p", metric="output_throughput", outcome="pass", change=-1e-4, low=-2e-4, high=0.01
+    )
+    text = to_markdown(verdict_sections(Verdict(baseline="a", candidate="b", checks=[check], notes=[])))
+    assert "| +0.0% | -0.0% to +1.0% |" in text
+
+
 def test_the_gates_markdown_is_short_and_leads_with_what_failed():
     checks = [
         Check(cell=f"c{at}", point="p", metric="status", outcome=outcome, detail=note("missing"))

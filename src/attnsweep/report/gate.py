@@ -88,7 +88,7 @@ def to_junit(verdict: Verdict) -> str:
         name = f"{check.point} {check.metric}" + ("" if check.limit is None else " limit")
         case = ElementTree.SubElement(suite, "testcase", classname=check.cell, name=name)
         if check.outcome in tags:
-            parts = [check.outcome, "" if check.change is None else f"{check.change:+.1%}", _detail(check)]
+            parts = [check.outcome, "" if check.change is None else f"{check.change:+z.1%}", _detail(check)]
             parts.append(_needed(check.launches_needed) if check.launches_needed else "")
             problem = ElementTree.SubElement(
                 case, tags[check.outcome], message=", ".join(filter(None, parts))
@@ -102,7 +102,7 @@ def _row(check: Check) -> list[str]:
     return [
         *(check.outcome, check.cell, check.point, metric_title(check.metric)),
         *(figure(check.baseline), figure(check.candidate)),
-        NOTHING if check.change is None else f"{check.change:+.1%}",
+        NOTHING if check.change is None else f"{check.change:+z.1%}",
         NOTHING if check.low is None else f"{check.low:+.1%} to {check.high:+.1%}",
     ]
 

@@ -137,7 +137,7 @@ def _table(changes: list[Change], *, runs: bool) -> Table:
             *([" to ".join(dict.fromkeys([each.first.run.name, each.last.run.name]))] if runs else []),
             *(each.series.track.cell, each.series.track.point, metric_title(each.series.metric)),
             "worse" if each.worse else "better",
-            f"{each.ratio.value - 1:+.1%}",
+            f"{each.ratio.value - 1:+z.1%}",
             f"{(each.ratio.low or 0) - 1:+.1%} to {(each.ratio.high or 0) - 1:+.1%}",
         ]
         for each in changes

@@ -81,7 +81,7 @@ def _check_rows(cell: CellResult) -> list[list[str]]:
             f"{each.identical} of {each.prompts}",
             f"{each.top5_agreement:.2f}",
             NOTHING if each.logprob_distance is None else f"{each.logprob_distance:.4f}",
-            NOTHING if each.loss_increase is None else f"{each.loss_increase:+.4f}",
+            NOTHING if each.loss_increase is None else f"{each.loss_increase:+z.4f}",
         ]
         for each in output.closeness
     ]

@@ -61,7 +61,7 @@ def _gaps(gaps: list[Gap]) -> Section:
                 context(gap.comparison.context),
                 f"{other.kernel} {figure(other.median_us)} µs – {base.kernel} {figure(base.median_us)} µs",
                 f"{gap.kernel_ms:+z.2f}",
-                f"{gap.step_ms:+.2f}{spread}",
+                f"{gap.step_ms:+z.2f}{spread}",
                 f"{gap.unexplained_ms:+z.2f}",
             ]
         )
