@@ -64,6 +64,16 @@ def test_a_healthy_server_is_ok_with_nothing_unverified(name, ran):
     assert (USUAL | ran).items() <= values(captured(name)).items()
 
 
+def test_experts_are_tuned_only_if_no_shape_fell_back_to_the_defaults():
+    untuned = captured("flashinfer-fp8-moe")
+    found = (
+        "\nINFO 12-26 07:47:00 [fused_moe.py:1336] Using configuration from my dir/E.json for MoE layer.\n"
+    )
+    assert values(untuned)["moe_config"] == values(untuned + found)["moe_config"] == "default"
+    assert values(without(untuned, "default MoE config") + found)["moe_config"] == "tuned"
+    assert "moe_config" not in values(captured("flash_attn-fp8"))
+
+
 def test_the_table_is_read_behind_line_prefixes():
     text = without(captured("flashinfer-fp8-plain-start"), "FlashInfer resolved")
     evidence = effective(Log.parse(text))["attention"]

@@ -171,6 +171,12 @@ def test_what_dummy_weights_change_in_a_model_is_said_only_where_they_ran(effect
     assert said not in " ".join(limits(with_cells(lambda _: common)))
 
 
+@pytest.mark.parametrize("config", ["default", "tuned"])
+def test_experts_that_ran_untuned_are_a_limit(config):
+    said = " ".join(limits(with_cells(lambda _: {"effective": {"moe_config": config}})))
+    assert ("no tuned Triton settings" in said) == (config == "default")
+
+
 def test_a_table_with_no_footnote_has_no_column_for_them():
     run = results(random.Random(0), axes=AXES)
     assert "| with | output throughput |" in to_markdown(comparisons(compare(run), ["attention"]))

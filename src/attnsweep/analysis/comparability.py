@@ -14,6 +14,7 @@ _FOLLOWS_FROM = {
     "other_attention": ("model",),
     "draft_attention": ("attention", "speculation"),
     "moe_backend": ("weights", "model"),
+    "moe_config": ("model",),
     "kv_scales": ("kv_cache", "weights"),
     "kv_capacity_tokens": ("kv_cache", "weights"),
     "page_size": ("attention", "kv_cache", "model"),

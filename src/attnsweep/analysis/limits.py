@@ -31,6 +31,7 @@ def limits(results: Results) -> list[Note]:
         *where("one_token_repeated", lambda row: row.repeats_one_token),
         *where("dummy_weights", lambda row: row.cell.dummy_weights),
         *where("dummy_routing", lambda row: row.cell.dummy_weights and row.cell.effective.get("moe_backend")),
+        *where("untuned_experts", lambda row: row.cell.effective.get("moe_config") == "default"),
         *where("dummy_eagle_head", _drafts_with_the_targets_head),
         *where("short_of_drafts", lambda row: FEW_DRAFTS in row.flags),
         *where("no_drafts_accepted", lambda row: row.ranked and row.mean("acceptance_rate") == 0),

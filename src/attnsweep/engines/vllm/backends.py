@@ -72,6 +72,7 @@ def read(log: Log, settings: Effective) -> dict[str, Evidence | None]:
         "gpu_arch": arch,
         "moe_backend": _of_kind(target, "moe")
         or log.setting(r"Using '?([\w ]{1,80}?)'? \w+ MoE backend", _moe),
+        "moe_config": _moe_config(log),
         "draft_attention": (draft or _chosen_for_draft(log, settings)) if drafting else None,
     }
 
@@ -90,6 +91,14 @@ def _layers(found: Found, log: Log) -> Layers:
 def _moe(name: str) -> str:
     """0.35 names the class, TritonExperts, where 0.26 says TRITON."""
     return name.replace("Experts", "").replace(" ", "_").lower()
+
+
+def _moe_config(log: Log) -> Evidence | None:
+    """vLLM looks for Triton settings by shape, dtype and card. One shape without them is enough to matter."""
+    if found := log.first(r"Using default MoE config"):
+        return found.evidence("default")
+    found = log.first(r"Using configuration from .* for MoE layer")
+    return found and found.evidence("tuned")
 
 
 def _of_kind(table: list[Layers], kind: str) -> Evidence | None:

@@ -8,8 +8,8 @@ from attnsweep.report.wording import NOTHING, figure
 
 _SHOWN_SETTINGS = (
     *("attention", "other_attention", "flash_attn_version", "prefill_kernel", "decode_kernel"),
-    *("draft_attention", "moe_backend", "kv_cache", "kv_scales", "page_size", "weights", "speculation"),
-    *("cuda_graphs", "torch_compile", "async_scheduling", "model_runner", "numa_binding"),
+    *("draft_attention", "moe_backend", "moe_config", "kv_cache", "kv_scales", "page_size", "weights"),
+    *("speculation", "cuda_graphs", "torch_compile", "async_scheduling", "model_runner", "numa_binding"),
     *("kv_capacity_tokens", "served_models", "slots"),
 )
 _WINDOW_COLUMNS = {
