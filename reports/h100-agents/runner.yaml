@@ -28,5 +28,5 @@ workloads:
     - 24
     requests: 3
     steady: true
-launches: 1
-profile: false
+launches: 2
+profile: true
