@@ -45,6 +45,16 @@ def test_the_cost_of_eviction_is_the_published_runs():
     }
 
 
+def test_the_backends_ratios_for_agents_are_the_published_runs():
+    text = " ".join((ROOT / "docs" / "conversations.md").read_text().split())
+    few, many = (
+        times(pair.ratios["output_throughput"])
+        for pair in compare(open_results(ROOT / "reports" / "h100-agents")).pairs
+        if {row.cell.labels["kv_cache"] for row in pair.rows[0]} == {"fp8"}
+    )
+    assert f"{few} with 12 agents and {many} with 24" in text
+
+
 def test_the_screened_capacities_are_the_published_tunings():
     table = re.findall(r"^\| .*Flash.*\|$", (ROOT / "docs" / "tuning.md").read_text(), re.M)
     standings = open_standings(ROOT / "reports" / "h100-tune")
