@@ -3,6 +3,7 @@ import re
 from dataclasses import replace
 
 import chosen
+import msgspec
 import pytest
 from simulated import results, traffic
 
@@ -175,6 +176,18 @@ def test_what_dummy_weights_change_in_a_model_is_said_only_where_they_ran(effect
 def test_experts_that_ran_untuned_are_a_limit(config):
     said = " ".join(limits(with_cells(lambda _: {"effective": {"moe_config": config}})))
     assert ("no tuned Triton settings" in said) == (config == "default")
+
+
+@pytest.mark.parametrize(
+    ("pauses", "redrawn", "said"),
+    [((1, 3), False, True), ((1, 3), True, False), ((2, 2), False, False), (None, False, False)],
+)
+def test_intervals_are_said_to_leave_out_the_luck_of_pauses_drawn_once(pauses, redrawn, said):
+    run, change = speculating(), msgspec.structs.replace
+    settings = run.rows[0].settings
+    settings = change(settings, workload=change(settings.workload, dataset="agent", think_time_s=pauses))
+    run = replace(run, redrawn=redrawn, rows=[replace(row, settings=settings) for row in run.rows])
+    assert ("same draw of pauses" in " ".join(limits(run))) == said
 
 
 def test_a_table_with_no_footnote_has_no_column_for_them():

@@ -21,6 +21,7 @@ def limits(results: Results) -> list[Note]:
         )
         return [note(code, points=points, cells=cells)] if rows else []
 
+    drawn_once = not (results.redrawn or results.imported)
     versions = {
         item for cell in results.cells for item in cell.versions.items() if item[0] in _NAMED_SOFTWARE
     }
@@ -45,7 +46,8 @@ def limits(results: Results) -> list[Note]:
         *where("waits_on_the_host", _waits_on_the_host),
         *_misfit_profiles(results),
         *where("unsteady_points", lambda row: "unsteady" in row.flags),
-        *where("one_draw", lambda row: not (results.redrawn or results.imported) and _arrives_at_random(row)),
+        *where("one_draw", lambda row: drawn_once and _arrives_at_random(row)),
+        *where("one_draw_of_pauses", lambda row: drawn_once and _pauses_at_random(row)),
         *where("sent_in_waves", lambda row: _starts_idle(row) and _in_waves(row)),
         *where("imported_from_idle" if results.imported else "from_idle", _starts_idle),
         *_of_the_sample(results),
@@ -126,6 +128,11 @@ def _arrives_at_random(row: Row) -> bool:
     point = row.settings
     has_rate = point.load.rate or (point.limits_ms and not point.workload.conversational)
     return bool(row.ranked and has_rate and point.load.burstiness and not point.load.replay)
+
+
+def _pauses_at_random(row: Row) -> bool:
+    shortest_s, longest_s = row.settings.workload.think_time_s or (0, 0)
+    return row.ranked and shortest_s < longest_s
 
 
 def _starts_idle(row: Row) -> bool:
