@@ -10,7 +10,7 @@ from attnsweep.report.wording import times
 
 
 def totals(rows):
-    return " | ".join(f"{row.mean('output_throughput'):,.0f}" for row in rows)
+    return " | ".join(f"{row.estimate('output_throughput').value:,.0f}" for row in rows)
 
 
 def test_the_headline_is_the_published_runs():
@@ -39,7 +39,7 @@ def test_the_cost_of_eviction_is_the_published_runs():
     assert shown == {
         (row.point, row.cell.labels["kv_cache"], row.cell.labels["attention"] == "flashinfer"): (
             f"{row.mean('expected_hit_rate'):.1%} | {row.mean('hit_rate'):.1%} | "
-            f"{row.mean('output_throughput'):.0f} | {row.mean('median_ttft_ms'):,.0f}"
+            f"{row.estimate('output_throughput').value:.0f} | {row.estimate('median_ttft_ms').value:,.0f}"
         )
         for row in open_results(ROOT / "reports" / "h100-agents").rows
     }
@@ -93,7 +93,7 @@ def test_the_frontier_in_the_manual_and_the_readme_is_the_published_runs():
     lines = []
     for pair in pairs:
         ratio, rows = pair.ratios["output_throughput"], pair.rows[0]
-        each_user = ", ".join(f"{1e3 / row.mean('median_tpot_ms'):.0f}" for row in rows)
+        each_user = ", ".join(f"{1e3 / row.estimate('median_tpot_ms').value:.0f}" for row in rows)
         lines.append(
             f"| {rows[0].settings.load.concurrency} | {totals(rows)} | {times(ratio)} | {each_user} |"
         )
