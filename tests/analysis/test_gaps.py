@@ -127,6 +127,19 @@ def test_tokens_that_come_far_slower_than_the_steps_are_flagged_and_not_split(ba
     assert {each["unprofiled_step_us"] for each in profile_records(behind)} == {None}
 
 
+@pytest.mark.parametrize(("profiled", "said"), [(0, []), (1, [{"count": 1, "total": 2}]), (2, [])])
+def test_a_run_says_when_only_some_cells_have_profiles(profiled, said):
+    run = server()
+    (one,) = run.rows
+    rows = [
+        replace(one, cell=replace(one.cell, name=name), profile=one.profile if at < profiled else None)
+        for at, name in enumerate("ab")
+    ]
+    assert [
+        each.figures for each in limits(replace(run, rows=rows)) if each.code == "partly_profiled"
+    ] == said
+
+
 def test_a_host_that_the_profiler_slowed_is_no_misfit():
     run = server(decode_idle_ms=5, stall_ms=1)
     assert "profile_misfit" not in [each.code for each in limits(run)]

@@ -62,6 +62,12 @@ def test_a_win_by_set_acceptance_is_followed_by_the_winner_without_it():
     assert "flashinfer/fp8/ngram ran degraded: CUDA graphs piecewise, not full." in text
 
 
+@pytest.mark.parametrize(("launches", "doubted"), [(1, True), (3, False)])
+def test_the_winner_without_speculation_is_unproven_after_one_launch(launches, doubted):
+    text = to_markdown([first_screen(analyse(speculating(launches)))])
+    assert ("tokens/s, unproven." in text.partition("Without speculation: FlashInfer")[2]) == doubted
+
+
 def test_a_change_of_winner_is_said_once_for_all_its_metrics():
     lines = to_markdown(comparisons(compare(speculating()), ["attention"])).splitlines()
     (said,) = (line for line in lines if "winner changes" in line)

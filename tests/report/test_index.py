@@ -51,3 +51,27 @@ def test_runs_are_set_against_each_other_only_if_they_share_a_cell_and_point():
     first, other = run("0.26.0", "full"), replace(run("0.35.0", "full"), model="another")
     assert "Against 0.26.0" in page(first, other)
     assert "Against" not in page(first, replace(other, rows=[replace(r, point="apart") for r in other.rows]))
+
+
+@pytest.mark.parametrize(
+    ("changed", "said"),
+    [
+        (["flash_attn bf16", "flashinfer bf16"], "all with bf16 cache"),
+        (["flash_attn bf16", "flashinfer fp8"], "FlashAttention, bf16 cache; FlashInfer, FP8 cache"),
+        (["flash_attn bf16", "flash_attn fp8", "flashinfer bf16", "flashinfer fp8"], "all"),
+    ],
+)
+def test_the_cells_that_changed_are_named_by_what_they_share_only_if_no_other_has_it(changed, said):
+    def release(version, newer):
+        def cell(backend, cache):
+            shown = {
+                "engine_version": version,
+                "model_runner": "v2" if f"{backend} {cache}" in newer else "v1",
+            }
+            return row({"attention": backend, "kv_cache": cache}, cell={"effective": shown})
+
+        return table(
+            *(cell(a, b) for a in ("flash_attn", "flashinfer") for b in ("bf16", "fp8")), source=version
+        )
+
+    assert f"| model runner | v1 | v2 | {said} |" in page(release("0.26.0", []), release("0.35.0", changed))

@@ -219,6 +219,7 @@ def _observation(
         started=launch.started,
         flags=tuple(f for f, raised in flags.items() if raised),
         step_mix=window.step_mix,
+        client_cpu_s=window.client.cpu_s,
         ttft_by_context=window.conversations.ttft_by_context if window.conversations else (),
     )
 

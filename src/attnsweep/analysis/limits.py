@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from attnsweep.analysis.gaps import misfit_ms
+from attnsweep.analysis.host_speed import widest_host_change
 from attnsweep.analysis.intervals import USEFUL_LAUNCHES
 from attnsweep.analysis.machines import widest_machine_gap, widest_reversal
 from attnsweep.analysis.results import FEW_DRAFTS, CellResult, Results, Row
@@ -44,6 +45,7 @@ def limits(results: Results) -> list[Note]:
         *([note("software", names=sorted(map(" ".join, versions), reverse=True))] if versions else []),
         *_other_torch(results),
         *where("waits_on_the_host", _waits_on_the_host),
+        *_unprofiled(results),
         *_misfit_profiles(results),
         *where("unsteady_points", lambda row: "unsteady" in row.flags),
         *where("one_draw", lambda row: drawn_once and _arrives_at_random(row)),
@@ -83,6 +85,13 @@ def _other_torch(results: Results) -> Iterator[Note]:
             yield note("other_torch", vllm=vllm, torch=torch, wanted=wanted)
 
 
+def _unprofiled(results: Results) -> Iterator[Note]:
+    ranked = {row.cell.name for row in results.rows if row.ranked}
+    profiled = {row.cell.name for row in results.rows if row.ranked and row.profile}
+    if profiled and ranked - profiled:
+        yield note("partly_profiled", count=len(profiled), total=len(ranked))
+
+
 def _misfit_profiles(results: Results) -> Iterator[Note]:
     misfits = [(row, found) for row in results.rows if row.ranked and (found := misfit_ms(row))]
     if misfits:
@@ -115,6 +124,8 @@ def _of_the_sample(results: Results) -> Iterator[Note]:
             lowest=turn.lowest,
             highest=turn.highest,
         )
+    if change := widest_host_change(results):
+        yield note("host_changed_speed", times=change.times, slower=change.slower, faster=change.faster)
     if unranked := {row.cell.name: row.status for row in results.rows if not row.ranked}:
         yield note("not_ranked", count=len(unranked), statuses=sorted(set(map(str, unranked.values()))))
 

@@ -17,7 +17,7 @@ class Upgrade:
     old: Results
     new: Results
     changes: dict[tuple[str, str, str], list[CellResult]]  # the cells in which a setting went from, and to
-    cells: int  # that both runs have
+    shared: list[CellResult]  # the cells that both runs have
 
 
 def engine_version(results: Results) -> str | None:
@@ -32,10 +32,10 @@ def upgrades(every: Sequence[Results]) -> list[Upgrade]:
             runs[version].append(results)
     in_order = sorted(runs, key=lambda version: list(map(int, re.findall(r"\d{1,9}", version))))
     found = [
-        max((_upgrade(*pair) for pair in product(runs[old], runs[new])), key=lambda each: each.cells)
+        max((_upgrade(*pair) for pair in product(runs[old], runs[new])), key=lambda each: len(each.shared))
         for old, new in pairwise(in_order)
     ]
-    return [each for each in found if each.cells]
+    return [each for each in found if each.shared]
 
 
 def _upgrade(old: Results, new: Results) -> Upgrade:
@@ -47,4 +47,4 @@ def _upgrade(old: Results, new: Results) -> Upgrade:
         for each in effective_differences(before[cell.name], cell):
             if each.name != _VERSION:
                 changes[each.name, each.old, each.new].append(cell)
-    return Upgrade(old, new, dict(changes), len(cells))
+    return Upgrade(old, new, dict(changes), cells)

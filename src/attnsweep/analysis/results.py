@@ -38,6 +38,7 @@ class Observation:
     started: str = ""
     flags: tuple[str, ...] = ()  # "spoiled", "client-bound", "unsteady", FEW_DRAFTS
     step_mix: StepMix | None = None
+    client_cpu_s: float = 0.0
     samples_ms: dict[str, NDArray[np.float64]] = field(default_factory=dict)  # evenly spaced quantiles
     ttft_by_context: Sequence[ContextBin] = ()
 

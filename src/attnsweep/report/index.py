@@ -15,7 +15,7 @@ from attnsweep.analysis.standings import Standings
 from attnsweep.engines.verify import title
 from attnsweep.report.advice import advice
 from attnsweep.report.document import Block, Bullets, Link, Section, Table
-from attnsweep.report.names import change, plain, point_name, varied
+from attnsweep.report.names import change, point_name, those, varied
 from attnsweep.report.notes import sentence, sentences
 from attnsweep.report.recommendation import as_results, tuning_limits
 from attnsweep.report.sections.first_screen import MOST_WORKLOADS, choice, facts
@@ -33,6 +33,8 @@ _CANNOT_SHOW = (
     "other_torch",
     "from_idle",
     "lead_by_machine",
+    "host_changed_speed",
+    "partly_profiled",
 )
 
 
@@ -118,10 +120,10 @@ def _backends(analysis: Analysis) -> Table | None:
 
 def _upgrade(upgrade: Upgrade) -> Section:
     old, new = upgrade.old, upgrade.new
-    cells_shared = f"the {counted(upgrade.cells, 'cell')} that {_folder(old)} and {_folder(new)} share"
+    cells_shared = f"the {counted(len(upgrade.shared), 'cell')} that {_folder(old)} and {_folder(new)} share"
     blocks: list[Block] = [f"These are the settings that the servers showed, in {cells_shared}."]
     body = [
-        [title(setting), was, now, "all" if len(cells) == upgrade.cells else "; ".join(map(plain, cells))]
+        [title(setting), was, now, those(cells, upgrade.shared)]
         for (setting, was, now), cells in upgrade.changes.items()
     ]
     header = ["setting", str(engine_version(old)), str(engine_version(new)), "cells"]

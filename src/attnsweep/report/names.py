@@ -1,6 +1,6 @@
 """Cells and loads as a person would say them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from attnsweep.analysis.compare import Comparison
 from attnsweep.analysis.results import CellResult, Results, Row
@@ -28,6 +28,16 @@ def plain(cell: CellResult, unlike: CellResult | None = None) -> str:
 
 def settings(cell: CellResult, axes: Collection[str]) -> str:
     return ", ".join(_setting(cell, axis) for axis in cell.labels if axis in axes)
+
+
+def those(cells: Sequence[CellResult], among: Sequence[CellResult]) -> str:
+    """By the settings that pick them out, if any do."""
+    if len(cells) == len(among):
+        return "all"
+    common = set.intersection(*(set(cell.labels.items()) for cell in cells))
+    if len(cells) > 1 and sum(common <= cell.labels.items() for cell in among) == len(cells):
+        return f"all with {settings(cells[0], dict(common))}"
+    return "; ".join(map(plain, cells))
 
 
 def varied(results: Results) -> list[str]:

@@ -93,7 +93,7 @@ def choice(results: Results, headline: Headline, most_leads: int = 0) -> Choice:
 def _without_the_assumption(answer: Answer, leader: Row) -> str:
     name, off = plain(answer.leader.cell, leader.cell), "no speculation"
     settings = name.split(", ")
-    doubts = [*([answer.lead] if answer.lead in ("tied", "untested") else []), *answer.leader.remarks]
+    doubts = filter(None, [{"tied": "tied", "untested": "unproven"}.get(answer.lead), *answer.leader.remarks])
     said = ", ".join([*(each for each in settings if each != off), _deciding(answer), *doubts])
     return f"Without {'speculation' if off in settings else 'that assumption'}: {said}."
 
