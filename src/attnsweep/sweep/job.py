@@ -20,7 +20,7 @@ from attnsweep.schema.suite import Cell, Suite
 from attnsweep.store.changes import Conditions, what_differs
 from attnsweep.store.folder import Run, RunWriter, Stored, open_run
 from attnsweep.store.requests import Requests
-from attnsweep.suite.order import Done, Turn, launch_order, missing_references
+from attnsweep.suite.order import ANY_MACHINE, Done, Turn, launch_order, missing_references
 from attnsweep.suite.runner import Runner
 from attnsweep.sweep.progress import clock
 
@@ -59,15 +59,25 @@ class Ledger:
         references = missing_references(suite, cells, done) if self.job.probe else []
         return references + launch_order(suite, cells, done, machine_id, self.blocks)
 
-    def unprobed(self) -> set[str]:
+    def unprobed(self, machine_id: str = ANY_MACHINE) -> set[str]:
         """The cells whose output has yet to be checked, or whose steps to be profiled. Once is enough."""
         suite = self.job.runner.suite
         cells = {cell.name for cell in with_references(suite, self.job.cells)}
         settled = {launch.cell for launch in self.launches if launch.probes or not suite.checks.enabled}
         if suite.profile != "off":
-            settled &= {launch.cell for launch in self.launches if launch.profiles or launch.block is None}
+            references = {launch.cell for launch in self.launches if launch.block is None}
+            settled &= references | self._profiled_together(machine_id)
         settled |= {launch.cell for launch in self.launches if launch.status == "unsupported"}
         return cells - settled if self.job.probe else set()
+
+    def _profiled_together(self, machine_id: str) -> set[str]:
+        """The cells whose profiles stand. Only those from one machine can explain a gap."""
+        latest = {launch.cell: launch.machine.id for launch in self.launches if launch.profiles}
+        measured = {launch.cell for launch in self.launches if launch.windows}
+        hopeless = {launch.cell for launch in self.launches} - measured
+        machines = {latest.get(cell.name) for cell in self.job.cells if cell.name not in hopeless}
+        whole = len(machines) == 1 and None not in machines
+        return {cell for cell, machine in latest.items() if whole or machine == machine_id}
 
     def save(self, turn: Turn, launch: Launch, log: str, requests: Requests) -> str:
         """Returns how the launch went, in words."""

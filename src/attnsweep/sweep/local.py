@@ -55,7 +55,7 @@ class Local:
 
         while turns := _affordable(ledger, ledger.turns(machine_id)):
             with contextlib.closing(
-                self._prepared.next_launches(turns, ledger.unprobed(), begin)
+                self._prepared.next_launches(turns, ledger.unprobed(machine_id), begin)
             ) as launches:
                 for turn, made in launches:
                     self._warm_at = 0.0
@@ -65,7 +65,7 @@ class Local:
         cells = [turn.cell.name for turn in turns]
         guesses = [self._guesses[cell] for cell in cells]
         first_s = sum(guess.first_s - guess.later_s for guess in map(self._guesses.__getitem__, set(cells)))
-        measured_s = left_s(ledger.launches, cells, len(ledger.unprobed()))
+        measured_s = left_s(ledger.launches, cells, len(ledger.unprobed(self._prepared.machine.id)))
         launches_s = measured_s or first_s + sum(guess.later_s for guess in guesses)
         warming_s = max(0.0, (self._warm_at or 0.0) - time.monotonic())
         return min(warming_s + launches_s, ledger.job.budget.left_s())

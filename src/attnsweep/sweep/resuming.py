@@ -39,5 +39,5 @@ def _what_is_left(job: Job, run: Run, on_cluster: bool) -> Iterator[str]:
     cells = [turn.cell.name for turn in ledger.turns(machine_id)]
     where, more = "a cluster" if on_cluster else "this machine", " or more" if suite.precision else ""
     yield f"Launches already made: {len(run.launches)}. Still to make on {where}: {len(cells)}{more}."
-    if cells and (seconds := left_s(ledger.launches, cells, len(ledger.unprobed()))):
+    if cells and (seconds := left_s(ledger.launches, cells, len(ledger.unprobed(machine_id)))):
         yield f"Estimated duration: about {clock(seconds)} at the pace of those made, after any compiling."
