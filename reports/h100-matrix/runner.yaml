@@ -37,6 +37,6 @@ workloads:
     concurrency: 8
     requests: 8
     steady: true
-launches: 1
-profile: false
+launches: 2
+profile: true
 side_by_side: true
