@@ -9,7 +9,8 @@ import pytest
 from simulated import results
 from support import ROOT
 
-from attnsweep.analysis.gaps import gap_between
+from attnsweep.analysis.analyse import analyse
+from attnsweep.analysis.gaps import as_explained, gap_between
 from attnsweep.analysis.limits import limits
 from attnsweep.analysis.sources import open_results
 from attnsweep.gate.judge import gate
@@ -138,6 +139,19 @@ def test_a_run_says_when_only_some_cells_have_profiles(profiled, said):
     assert [
         each.figures for each in limits(replace(run, rows=rows)) if each.code == "partly_profiled"
     ] == said
+
+
+@pytest.mark.parametrize(("machines", "said"), [("aa", []), ("ab", [{"count": 2}])])
+def test_a_run_says_when_its_profiles_are_from_several_machines(machines, said):
+    run = server()
+    rows = [replace(run.rows[0], profiled_on=machine) for machine in machines]
+    assert [each.figures for each in limits(replace(run, rows=rows)) if each.code == "profiled_apart"] == said
+
+
+def test_the_gaps_are_credited_only_to_the_machine_that_they_are_from():
+    analysis = analyse(open_results(ROOT / "reports" / "h100-matrix"))
+    shown = as_explained(analysis.results, [pair for pair, _ in analysis.token_gaps])
+    assert len(analysis.results.machines) > len(shown.machines) == 1
 
 
 def test_a_host_that_the_profiler_slowed_is_no_misfit():

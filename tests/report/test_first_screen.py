@@ -95,6 +95,15 @@ def test_too_few_launches_are_told_how_many_they_need(launches):
     assert any("useful interval needs 3" in each for each in limits(speculating(launches))) == (launches == 2)
 
 
+def test_one_cells_single_launch_is_not_said_to_leave_every_difference_unproven():
+    run = speculating(2)
+    first, *rest = run.rows
+    said = " ".join(limits(replace(run, rows=[replace(first, observations=first.observations[:1]), *rest])))
+    assert "Some figures rest on one launch" in said
+    assert "With 2 launches" in said
+    assert "no difference is established" not in said
+
+
 @pytest.mark.parametrize(("ids", "said"), [("aab", ["20%"]), ("abb", ["10%"]), ("aaa", [])])
 def test_machines_are_told_apart_from_launches_that_scatter(ids, said):
     def placed(row):

@@ -7,7 +7,8 @@ from stored_runs import MACHINE, job_of, served, stored_run
 from attnsweep.analysis.status import launch_status
 from attnsweep.base.errors import UserError
 from attnsweep.base.redact import Redactor
-from attnsweep.store.folder import RunWriter, open_run
+from attnsweep.schema.profile import Profile
+from attnsweep.store.folder import RunWriter, Stored, open_run
 from attnsweep.sweep.job import Ledger
 from attnsweep.sweep.run import sweep
 
@@ -33,6 +34,33 @@ def test_a_launch_that_lost_requests_says_so_and_is_made_again_on_retry(tmp_path
     for retry, turns in ((False, []), (True, [("b", 1)])):
         sweep(job_of(run, retry_failed=retry), place, print)
         assert place.turns == turns
+
+
+@pytest.mark.parametrize(
+    ("profiled_on", "failed", "lacking"),
+    [
+        pytest.param({"a": "old", "b": "old"}, "", "", id="all on another machine"),
+        pytest.param({"a": "here"}, "", "b", id="some on this one"),
+        pytest.param({"a": "old"}, "", "ab", id="some on another"),
+        pytest.param({"a": "old", "b": "here"}, "", "a", id="all, but apart"),
+        pytest.param({"a": "old"}, "b", "b", id="all but one that failed"),
+    ],
+)
+def test_cells_are_profiled_until_one_machine_has_them_all(tmp_path, profiled_on, failed, lacking):
+    def placed(launch):
+        machine = profiled_on.get(launch.cell)
+        return replace(
+            launch,
+            machine=replace(MACHINE, id=machine or "old"),
+            profiles=[Profile(point="w")] if machine else [],
+            windows=[] if launch.cell == failed else launch.windows,
+        )
+
+    run = stored_run(tmp_path / "a", {"a": served(), "b": served()}, profile=True, checks=False)
+    ledger = Ledger(job_of(run), RunWriter(open_run(run), Redactor()))
+    launches = ledger.writer.run.launches
+    launches[:] = [Stored(each.folder, placed(each.launch)) for each in launches]
+    assert ledger.unprobed("here") == set(lacking)
 
 
 @pytest.mark.parametrize(("now", "said"), [({"VLLM_X": "1"}, "1"), ({}, "not set")])

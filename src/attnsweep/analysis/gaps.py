@@ -79,9 +79,10 @@ def explained_pairs(pairs: Sequence[Comparison]) -> list[tuple[Comparison, Token
     return [(pair, gap) for pair in timed if (gap := gap_between(*pair.rows[0]))]
 
 
-def as_explained(results: Results) -> Results:
-    """With only the launches and machines that the gaps are from."""
-    rows = [replace(row, observations=_beside_its_profile(row)) for row in results.rows]
+def as_explained(results: Results, pairs: Sequence[Comparison] = ()) -> Results:
+    """With only the launches and machines that the gaps are from, and only the rows of `pairs` if given."""
+    shown = [row for each in pairs for pair in each.rows for row in pair] or results.rows
+    rows = [replace(row, observations=_beside_its_profile(row)) for row in shown]
     used = {each.machine for row in rows for each in row.observations}
     return replace(results, rows=rows, machines=[each for each in results.machines if each.id in used])
 

@@ -90,6 +90,8 @@ def _unprofiled(results: Results) -> Iterator[Note]:
     profiled = {row.cell.name for row in results.rows if row.ranked and row.profile}
     if profiled and ranked - profiled:
         yield note("partly_profiled", count=len(profiled), total=len(ranked))
+    if len(machines := {row.profiled_on for row in results.rows if row.ranked and row.profile}) > 1:
+        yield note("profiled_apart", count=len(machines))
 
 
 def _misfit_profiles(results: Results) -> Iterator[Note]:
@@ -107,9 +109,11 @@ def _misfit_profiles(results: Results) -> Iterator[Note]:
 
 
 def _of_the_sample(results: Results) -> Iterator[Note]:
-    fewest = min((len(row.counted) for row in results.rows if row.ranked), default=USEFUL_LAUNCHES)
-    if fewest < USEFUL_LAUNCHES:
-        yield note("one_launch" if fewest == 1 else "few_launches", count=fewest, useful=USEFUL_LAUNCHES)
+    counts = sorted({len(row.counted) for row in results.rows if row.ranked})
+    if 1 in counts:
+        yield note("one_launch" if counts == [1] else "one_launch_in_places", count=1, useful=USEFUL_LAUNCHES)
+    if few := [count for count in counts if 1 < count < USEFUL_LAUNCHES]:
+        yield note("few_launches", count=few[0], useful=USEFUL_LAUNCHES)
     if gap := widest_machine_gap(results):
         yield note(
             "machines_differ", gap.row.cell.name, share=gap.share, metric=gap.metric, point=gap.row.point

@@ -141,7 +141,8 @@ def _causes(analysis: Analysis) -> list[Section]:
     if (results := analysis.results).imported:
         return []
     counters = [*bars.resource_plots(results), *evidence.windows(results.rows)]
-    explained = gaps(analysis.token_gaps, caption(as_explained(results)))
+    shown = as_explained(results, [pair for pair, _ in analysis.token_gaps])
+    explained = gaps(analysis.token_gaps, caption(shown))
     return [*explained, *_filled("Capacity, energy and counters", counters)]
 
 

@@ -35,6 +35,7 @@ _CANNOT_SHOW = (
     "lead_by_machine",
     "host_changed_speed",
     "partly_profiled",
+    "profiled_apart",
 )
 
 

@@ -27,6 +27,7 @@ _OF_A_GRID = (
     "cells_not_run",
     "launches_lacking",
     "one_launch",
+    "one_launch_in_places",
     "few_launches",
     "uneven_machines",
     "one_draw",
