@@ -3,6 +3,7 @@ import re
 from support import ROOT
 
 from attnsweep.analysis.compare import compare
+from attnsweep.analysis.gaps import explained_pairs
 from attnsweep.analysis.machines import widest_reversal
 from attnsweep.analysis.sources import open_results
 from attnsweep.analysis.stages import open_standings
@@ -28,6 +29,14 @@ def test_the_headline_is_the_published_runs():
         f"{hosts.highest - 1:.1%}",
         f"{1 - hosts.lowest:.1%}",
     ]
+
+
+def test_what_the_profiles_of_the_16_cells_explain_is_the_published_runs():
+    gaps = [gap for _, gap in explained_pairs(compare(open_results(ROOT / "reports" / "h100-matrix")).pairs)]
+    text = " ".join((ROOT / "docs" / "benchmarks.md").read_text().split())
+    assert f"account for all {len(gaps)} gaps" in text
+    assert all(gap.is_explained for gap in gaps)
+    assert f"at most {max(abs(gap.unexplained_ms) / gap.times[0].token_ms for gap in gaps):.1%} of" in text
 
 
 def test_the_cost_of_eviction_is_the_published_runs():
