@@ -148,10 +148,11 @@ def test_a_run_says_when_its_profiles_are_from_several_machines(machines, said):
     assert [each.figures for each in limits(replace(run, rows=rows)) if each.code == "profiled_apart"] == said
 
 
-def test_the_gaps_are_credited_only_to_the_machine_that_they_are_from():
+def test_the_gaps_are_credited_only_to_the_machine_and_cells_that_they_are_from():
     analysis = analyse(open_results(ROOT / "reports" / "h100-matrix"))
     shown = as_explained(analysis.results, [pair for pair, _ in analysis.token_gaps])
     assert len(analysis.results.machines) > len(shown.machines) == 1
+    assert {axis: each for axis, each in shown.axes.items() if len(each) == 1} == {"cuda_graphs": ["on"]}
 
 
 def test_a_host_that_the_profiler_slowed_is_no_misfit():

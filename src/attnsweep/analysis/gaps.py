@@ -84,7 +84,12 @@ def as_explained(results: Results, pairs: Sequence[Comparison] = ()) -> Results:
     shown = [row for each in pairs for pair in each.rows for row in pair] or results.rows
     rows = [replace(row, observations=_beside_its_profile(row)) for row in shown]
     used = {each.machine for row in rows for each in row.observations}
-    return replace(results, rows=rows, machines=[each for each in results.machines if each.id in used])
+    machines = [each for each in results.machines if each.id in used]
+    labels = {each for row in rows for each in row.cell.labels.items()}
+    axes = {
+        axis: [each for each in values if (axis, each) in labels] for axis, values in results.axes.items()
+    }
+    return replace(results, rows=rows, machines=machines, axes=axes)
 
 
 def gap_between(base: Row, other: Row, *, paired: bool = True) -> TokenGap | None:

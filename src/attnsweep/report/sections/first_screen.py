@@ -1,6 +1,7 @@
 """The first screen: what to use for each workload, by how much, and how sure."""
 
 import re
+from dataclasses import replace
 
 from attnsweep.analysis.analyse import Analysis
 from attnsweep.analysis.answers import Answer
@@ -17,6 +18,7 @@ from attnsweep.report.wording import caption, counted, figure
 MOST_WORKLOADS = 3
 _MOST_LEADS = 8
 _REQUESTS_FOR_A_P99 = 100
+_UNPROVEN = "Lead unproven: too few launches."
 _SOFTWARE = {"vllm": "vLLM", "flashinfer-python": "FlashInfer", "llamacpp": "llama.cpp"}
 
 
@@ -25,6 +27,7 @@ def first_screen(analysis: Analysis) -> Section:
     blocks: list[Block] = [facts(results)]
     if shown := found[:MOST_WORKLOADS]:
         said = [choice(results, each, _MOST_LEADS // max(2, len(shown))) for each in shown]
+        said = _why_unproven_once(said)
         blocks.append(Choices(said, lead_plot(said, caption(results))))
     elif results.rows:
         blocks.append("No cell can be recommended: see the notes.")
@@ -34,6 +37,14 @@ def first_screen(analysis: Analysis) -> Section:
     if shown and results.engine != "endpoint" and (leader := shown[0].answer.leader).cell.command:
         blocks += [f"To serve {leader.workload}:", Code(serving_line(results, leader.cell))]
     return Section(results.name, blocks, level=1)
+
+
+def _why_unproven_once(said: list[Choice]) -> list[Choice]:
+    later = [each for each in said if _UNPROVEN in each.remarks][1:]
+    return [
+        replace(each, remarks=each.remarks.replace(_UNPROVEN, "Lead unproven.")) if each in later else each
+        for each in said
+    ]
 
 
 def facts(results: Results) -> str:
@@ -55,7 +66,7 @@ def facts(results: Results) -> str:
         "running servers" if running else results.device,
         results.model + (", dummy weights" if any(cell.dummy_weights for cell in results.cells) else ""),
         *sorted(versions, reverse=True),
-        counts and (f"{counts[0]} to " if counts[1:] else "") + counted(counts[-1], unit),
+        counts and (f"{counts[0]}–" if counts[1:] else "") + counted(counts[-1], unit),
         day and "-".join(day.groups()),
         any(row.repeats_one_token for row in results.rows) and "prompts of one repeated token",
     ]
@@ -126,7 +137,7 @@ def _standing(answer: Answer) -> str:
         return f"Tied with {plain(first, answer.leader.cell)}{f' and {len(rest)} more' if rest else ''}."
     return {
         "alone": "Nothing to compare it with.",
-        "untested": "Lead unproven: too few launches.",
+        "untested": _UNPROVEN,
         "clear": "",
     }[answer.lead]
 
