@@ -109,7 +109,7 @@ def _misfit_profiles(results: Results) -> Iterator[Note]:
 
 
 def _of_the_sample(results: Results) -> Iterator[Note]:
-    counts = sorted({len(row.counted) for row in results.rows if row.ranked})
+    counts = results.launch_counts
     if 1 in counts:
         yield note("one_launch" if counts == [1] else "one_launch_in_places", count=1, useful=USEFUL_LAUNCHES)
     if few := [count for count in counts if 1 < count < USEFUL_LAUNCHES]:

@@ -204,6 +204,11 @@ class Results:
         """Whether the runner has no such cell. One that it has may still not have been run."""
         return self.planned is not None and cell.labels not in self.planned
 
+    @property
+    def launch_counts(self) -> list[int]:
+        """The numbers of launches that ranked rows rest on, each once, fewest first."""
+        return sorted({len(row.counted) for row in self.rows if row.ranked})
+
     def cost_per_million_tokens(self, row: Row) -> float | None:
         """Of output tokens. A searched point is priced at its capacity."""
         tokens_per_s = row.mean("capacity_tokens_per_s" if row.settings.limits_ms else "output_throughput")

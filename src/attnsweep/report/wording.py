@@ -100,7 +100,7 @@ def caption(results: Results, *, intervals: bool = True) -> str:
     """What must stand beside the figures wherever they go. `intervals` is whether these could have any."""
     running = results.engine == "endpoint"  # its device is only the client's
     parts = [f"{results.model} on {'running servers' if running else results.device or 'an unnamed device'}"]
-    if counts := sorted({len(row.counted) for row in results.rows if row.ranked}):
+    if counts := results.launch_counts:
         fewest = f"{counts[0]} to " if len(counts) > 1 else ""
         repeats = fewest + counted(counts[-1], "repeat" if results.imported or running else "launch")
         spread = f" over {len(results.machines)} machines" if len(results.machines) > 1 else ""

@@ -1,7 +1,6 @@
 """The first screen: what to use for each workload, by how much, and how sure."""
 
 import re
-from dataclasses import replace
 
 from attnsweep.analysis.analyse import Analysis
 from attnsweep.analysis.answers import Answer
@@ -18,7 +17,6 @@ from attnsweep.report.wording import caption, counted, figure
 MOST_WORKLOADS = 3
 _MOST_LEADS = 8
 _REQUESTS_FOR_A_P99 = 100
-_UNPROVEN = "Lead unproven: too few launches."
 _SOFTWARE = {"vllm": "vLLM", "flashinfer-python": "FlashInfer", "llamacpp": "llama.cpp"}
 
 
@@ -26,8 +24,9 @@ def first_screen(analysis: Analysis) -> Section:
     results, found = analysis.results, headlines(analysis.answers)
     blocks: list[Block] = [facts(results)]
     if shown := found[:MOST_WORKLOADS]:
-        said = [choice(results, each, _MOST_LEADS // max(2, len(shown))) for each in shown]
-        said = _why_unproven_once(said)
+        most_leads = _MOST_LEADS // max(2, len(shown))
+        first_untested = next((each for each in shown if each.answer.lead == "untested"), None)
+        said = [choice(results, each, most_leads, why_unproven=each is first_untested) for each in shown]
         blocks.append(Choices(said, lead_plot(said, caption(results))))
     elif results.rows:
         blocks.append("No cell can be recommended: see the notes.")
@@ -37,14 +36,6 @@ def first_screen(analysis: Analysis) -> Section:
     if shown and results.engine != "endpoint" and (leader := shown[0].answer.leader).cell.command:
         blocks += [f"To serve {leader.workload}:", Code(serving_line(results, leader.cell))]
     return Section(results.name, blocks, level=1)
-
-
-def _why_unproven_once(said: list[Choice]) -> list[Choice]:
-    later = [each for each in said if _UNPROVEN in each.remarks][1:]
-    return [
-        replace(each, remarks=each.remarks.replace(_UNPROVEN, "Lead unproven.")) if each in later else each
-        for each in said
-    ]
 
 
 def facts(results: Results) -> str:
@@ -59,7 +50,7 @@ def facts(results: Results) -> str:
         if version
     }
     day = re.match(r"(\d{4})-?(\d\d)-?(\d\d)", results.started)
-    counts = sorted({len(row.counted) for row in results.rows if row.ranked})
+    counts = results.launch_counts
     unit = "repeat" if results.imported or running else "launch"
     parts = [
         results.engine == "llamacpp" and "This is not the GPU comparison",
@@ -73,12 +64,12 @@ def facts(results: Results) -> str:
     return " · ".join(str(part) for part in parts if part)
 
 
-def choice(results: Results, headline: Headline, most_leads: int = 0) -> Choice:
+def choice(results: Results, headline: Headline, most_leads: int = 0, *, why_unproven: bool = True) -> Choice:
     answer, leader = headline.answer, headline.answer.leader
     figures = [_deciding(answer), _tail(leader)]
     if cost := results.cost_per_million_tokens(leader):
         figures.append(f"cost {figure(cost)} per million tokens")
-    remarks = [_standing(answer), *_doubts(answer)]
+    remarks = [_standing(answer, why_unproven), *_doubts(answer)]
     if headline.led_by_others:
         remarks.append(_elsewhere([each.leader for each in headline.led_by_others], leader))
     if other := answer.unassuming:
@@ -131,13 +122,13 @@ def _elsewhere(others: list[Row], leader: Row) -> str:
     return f"Ahead at {loads}: {names.pop() if len(names) == 1 else 'other cells'}."
 
 
-def _standing(answer: Answer) -> str:
+def _standing(answer: Answer, why_unproven: bool) -> str:
     if answer.lead == "tied":
         first, *rest = (rival.row.cell for rival in answer.rivals if not rival.beaten)
         return f"Tied with {plain(first, answer.leader.cell)}{f' and {len(rest)} more' if rest else ''}."
     return {
         "alone": "Nothing to compare it with.",
-        "untested": _UNPROVEN,
+        "untested": "Lead unproven: too few launches." if why_unproven else "Lead unproven.",
         "clear": "",
     }[answer.lead]
 
