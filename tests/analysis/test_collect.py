@@ -72,6 +72,15 @@ def test_an_unfinished_block_that_another_machine_made_again_is_left_out():
     assert [machine.id for machine in found.machines] == ["new"]
 
 
+def test_an_unfinished_block_counts_until_the_run_has_its_launches_without_it():
+    made = [launch("a", 0, "old"), launch("a", 1, "new"), launch("b", 1, "new")]
+    short = collected(*made, launches=2)
+    assert blocks(short) == {"a": [0, 1], "b": [1]}
+    assert short.notes == [note("launches_lacking", count=1, asked=2), note("uneven_machines")]
+    done = collected(*made, launch("a", 2, "new"), launch("b", 2, "new"), launches=2)
+    assert (blocks(done), done.notes) == ({"a": [1, 2], "b": [1, 2]}, [note("blocks_superseded", count=1)])
+
+
 def test_a_block_that_is_whole_or_last_or_on_the_same_machine_still_counts():
     whole = collected(*(launch(cell, *place) for place in enumerate(["old", "new"]) for cell in "ab"))
     assert (blocks(whole), whole.notes) == ({"a": [0, 1], "b": [0, 1]}, [])

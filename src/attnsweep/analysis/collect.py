@@ -31,7 +31,7 @@ from attnsweep.store.kernels import read_kernels
 def collect(run: Run, *, brief: bool = False) -> Results:
     """`brief` leaves out what only a report needs: distributions, kernel times, and cells set apart."""
     suite = run.manifest.suite
-    superseded = _superseded_blocks([stored.launch for stored in run.launches])
+    superseded = _superseded_blocks([stored.launch for stored in run.launches], suite.launches)
     by_cell: defaultdict[str, list[Stored]] = defaultdict(list)
     for stored in run.launches:
         counts = stored.launch.block not in superseded or stored.launch.status == "unsupported"
@@ -75,17 +75,22 @@ def collect(run: Run, *, brief: bool = False) -> Results:
     )
 
 
-def _superseded_blocks(launches: list[Launch]) -> set[int]:
-    """Unfinished blocks that another machine made again. Counting them would mix the machines unevenly."""
+def _superseded_blocks(launches: list[Launch], asked: int) -> set[int]:
+    """Unfinished blocks that another machine made again, once their cells have `asked` launches besides.
+
+    Counting them mixes the machines unevenly, which is worth it only while launches are short.
+    """
     cells: defaultdict[tuple[int, str], set[str]] = defaultdict(set)
     for launch in launches:
         if launch.block is not None and launch.status != "unsupported":
             cells[launch.block, launch.machine.id].add(launch.cell)
-    return {
-        block
+    remade = {
+        block: names
         for (block, machine), names in cells.items()
         if any(later > block and other != machine and names < more for (later, other), more in cells.items())
     }
+    besides = Counter(name for (block, _), names in cells.items() if block not in remade for name in names)
+    return {block for block, names in remade.items() if all(besides[name] >= asked for name in names)}
 
 
 def _cell_result(cell: Cell, group: list[Stored], output: OutputVerdict) -> CellResult:
