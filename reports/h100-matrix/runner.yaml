@@ -37,6 +37,6 @@ workloads:
     concurrency: 8
     requests: 8
     steady: true
-launches: 2
-profile: true
+launches: 3
+profile: false
 side_by_side: true
