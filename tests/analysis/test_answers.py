@@ -184,6 +184,13 @@ def test_the_leader_is_clear_only_if_it_beats_every_rival():
     assert answers(table(row("a", [1]), row("b", [2])))[0].lead == "untested"
 
 
+@pytest.mark.parametrize(("slower", "lead"), [(1.09, "tied"), (1.11, "unproven"), (1.6, "unproven")])
+def test_a_wide_gap_that_is_not_clear_is_no_tie(slower, lead):
+    noisy = [each * luck for each, luck in zip(times(slower), (0.7, 1, 1 / 0.7), strict=True)]
+    (answer,) = answers(table(row("a", times(1)), row("b", noisy)))
+    assert (names(answer), answer.rivals[0].beaten, answer.lead) == (["a", "b"], False, lead)
+
+
 def test_a_rival_that_has_no_ratio_is_not_taken_for_beaten_or_absent():
     four = [*times(1), 100]
     rows = (

@@ -12,12 +12,18 @@ from attnsweep.analysis.results import Results, Row
 from attnsweep.schema.metrics import CAPACITY
 from attnsweep.schema.notes import Note, note
 
+_WIDEST_TIE = 1.1  # a lead that measures more, but is not clear, is unproven
+
 
 @dataclass(frozen=True)
 class Rival:
     row: Row
     ratio: Estimate  # the leader's figure over this one's
     beaten: bool
+
+    @property
+    def tied(self) -> bool:
+        return not self.beaten and 1 / _WIDEST_TIE <= self.ratio.value <= _WIDEST_TIE
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,10 +41,12 @@ class Answer:
         return list(dict.fromkeys(each for rival in nearest for each in pair_caveats(rival.row, self.leader)))
 
     @property
-    def lead(self) -> Literal["alone", "untested", "tied", "clear"]:
+    def lead(self) -> Literal["alone", "untested", "tied", "unproven", "clear"]:
         if any(rival.ratio.low is None for rival in self.rivals):
             return "untested"
-        return "alone" if not self.rivals else "clear" if all(r.beaten for r in self.rivals) else "tied"
+        if any(rival.tied for rival in self.rivals):
+            return "tied"
+        return "alone" if not self.rivals else "clear" if all(r.beaten for r in self.rivals) else "unproven"
 
 
 def answers(results: Results) -> list[Answer]:

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from attnsweep.analysis.analyse import Analysis
-from attnsweep.analysis.answers import Answer, shortfall
+from attnsweep.analysis.answers import Answer, Rival, shortfall
 from attnsweep.analysis.compare import Comparison
 from attnsweep.analysis.metrics import metric_title, metric_unit
 from attnsweep.analysis.results import Row
@@ -45,14 +45,17 @@ def _advice(answer: Answer) -> list[str]:
 def _sentence(start: str, answer: Answer) -> str:
     leader, rivals = answer.leader, answer.rivals
     best = f"{leader.cell.name}{_chosen(leader)}, with {_figure(leader, answer.metric)}"
-    tied = [rival.row.cell.name for rival in rivals if not rival.beaten]
-    named = tied[:_MOST_NAMED] + ([f"{len(tied) - _MOST_NAMED} more"] if tied[_MOST_NAMED:] else [])
+    tied = _names([rival for rival in rivals if rival.tied])
+    unproven = [rival for rival in rivals if not (rival.beaten or rival.tied)]
     text = {
         "alone": f"{start} {best}. There is nothing to compare it with.",
         "untested": f"{start} {best}, measured best, but too few launches compare to show a real lead.",
-        "tied": f"{start} {best}, measured best, with no clear difference from {' or '.join(named)}.",
+        "tied": f"{start} {best}, measured best, with no clear difference from {tied}.",
+        "unproven": f"{start} {best}, measured best.",
         "clear": f"{start} use {best}.",
     }[answer.lead]
+    if unproven and answer.lead != "untested":
+        text += f" The launches vary too much to prove its lead over {_names(unproven)}."
     if nearest := next((rival for rival in rivals if rival.beaten), None):
         text += f" Over {nearest.row.cell.name}, the nearest that it clearly beats: {times(nearest.ratio)}."
     if leader.remarks:
@@ -60,6 +63,11 @@ def _sentence(start: str, answer: Answer) -> str:
     if failed := leader.total("failed"):
         text += f" {failed} of its requests failed."
     return " ".join([text, *sentences(answer.caveats)])
+
+
+def _names(rivals: list[Rival]) -> str:
+    named, more = [rival.row.cell.name for rival in rivals[:_MOST_NAMED]], len(rivals[_MOST_NAMED:])
+    return " or ".join(named + ([f"{more} more"] if more else []))
 
 
 def _chosen(row: Row, axes: Collection[str] | None = None) -> str:

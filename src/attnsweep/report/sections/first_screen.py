@@ -95,7 +95,8 @@ def choice(results: Results, headline: Headline, most_leads: int = 0, *, why_unp
 def _without_the_assumption(answer: Answer, leader: Row) -> str:
     name, off = plain(answer.leader.cell, leader.cell), "no speculation"
     settings = name.split(", ")
-    doubts = filter(None, [{"tied": "tied", "untested": "unproven"}.get(answer.lead), *answer.leader.remarks])
+    standing = {"tied": "tied", "untested": "unproven", "unproven": "unproven"}.get(answer.lead)
+    doubts = filter(None, [standing, *answer.leader.remarks])
     said = ", ".join([*(each for each in settings if each != off), _deciding(answer), *doubts])
     return f"Without {'speculation' if off in settings else 'that assumption'}: {said}."
 
@@ -123,14 +124,17 @@ def _elsewhere(others: list[Row], leader: Row) -> str:
 
 
 def _standing(answer: Answer, why_unproven: bool) -> str:
-    if answer.lead == "tied":
-        first, *rest = (rival.row.cell for rival in answer.rivals if not rival.beaten)
-        return f"Tied with {plain(first, answer.leader.cell)}{f' and {len(rest)} more' if rest else ''}."
-    return {
-        "alone": "Nothing to compare it with.",
-        "untested": "Lead unproven: too few launches." if why_unproven else "Lead unproven.",
-        "clear": "",
-    }[answer.lead]
+    if answer.lead == "alone":
+        return "Nothing to compare it with."
+    if answer.lead == "untested":
+        return "Lead unproven: too few launches." if why_unproven else "Lead unproven."
+    said = []
+    if tied := [rival.row.cell for rival in answer.rivals if rival.tied]:
+        more = f" and {len(tied) - 1} more" if tied[1:] else ""
+        said.append(f"Tied with {plain(tied[0], answer.leader.cell)}{more}.")
+    if unproven := sum(not (rival.beaten or rival.tied) for rival in answer.rivals):
+        said.append(f"Lead over {counted(unproven, 'cell')} unproven.")
+    return " ".join(said)
 
 
 def _doubts(answer: Answer) -> list[str]:
