@@ -32,7 +32,7 @@ def on_machine(side, name):
 
 
 def host_effect(rng):
-    """Up to as unlike as the two published hosts, either way: 5% with graphs, and 10 to 35% without."""
+    """Either way, by up to 5% with graphs, and 10 to 35% without."""
     apart = rng.uniform(-1, 1)
     return lambda cell: (
         (1.05 if has_graphs(cell) else random.Random(cell.name).uniform(1.1, 1.35)) ** apart - 1

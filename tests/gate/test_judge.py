@@ -63,6 +63,7 @@ def test_on_one_machine_a_shared_slowdown_over_the_threshold_is_a_regression(slo
         (0.05, 0.05, 0.05, 3),
         (0, 0, 0.25, 3),
         (0, -0.08, 0, 3),
+        (0.05, 0, 0, 3),
         (0.1, 0, 0, 1),
         (0.2, 0.2, 0.2, 1),
     ],
@@ -71,6 +72,7 @@ def test_on_one_machine_a_shared_slowdown_over_the_threshold_is_a_regression(slo
         "all a little",
         "the host-bound",
         "hidden by a faster host",
+        "one a little",
         "one alone",
         "beyond any host",
     ],
@@ -84,19 +86,22 @@ def test_on_another_machine_only_what_no_host_explains_is_a_regression(first, wi
     assert "interleave" in sentence(verdict.notes[0])
 
 
-def test_the_two_published_hosts_are_not_taken_for_a_regression():
-    run = open_results(ROOT / "reports" / "h100-fp8-backends")
+def test_the_published_hosts_are_not_taken_for_a_regression():
+    run = open_results(ROOT / "reports" / "h100-matrix")
 
-    def on(machine):
-        """One host made a single block, and the gate needs two."""
+    def on(machine, cells):
+        """Each host made a single block, and the gate needs two."""
         rows = []
-        for row in run.rows:
+        for row in (row for row in run.rows if row.cell.name in cells):
             own = [each for each in row.observations if each.machine == machine.id] * 2
             rows.append(replace(row, observations=[replace(each, block=at) for at, each in enumerate(own)]))
         return replace(run, rows=rows, machines=[machine])
 
-    for sides in itertools.permutations(map(on, run.machines)):
-        assert gate(*sides, GateRules()).exit_code == 3
+    assert len(run.machines) >= 3
+    for hosts in itertools.permutations(run.machines, 2):
+        ids = {host.id for host in hosts}
+        shared = {row.cell.name for row in run.rows if ids <= {each.machine for each in row.observations}}
+        assert gate(*(on(host, shared) for host in hosts), GateRules()).exit_code == 3
 
 
 @pytest.mark.parametrize("status", ["failed", "incorrect", "degraded", "mismatch", "unsupported"])

@@ -195,7 +195,7 @@ def across(*changes, bound=True, noise=1e-5):
 
 def test_another_host_may_explain_a_tenth_that_card_bound_cells_share():
     assert [across(each, each) for each in (0.02, 0.13, 0.14)] == ["pass", "the host?", "regression"]
-    assert across(0.04, 0, 0) == "regression"
+    assert [across(each, 0, 0) for each in (0.06, 0.065)] == ["the host?", "regression"]
 
 
 def test_another_host_may_explain_two_fifths_of_any_host_bound_cell():

@@ -8,9 +8,8 @@ from attnsweep.analysis.results import Results, Row
 from attnsweep.gate.regression import Judgement, Series, judge
 
 SAME_MACHINE_DRIFT = 0.01  # it counts as noise, and is not taken off a slowdown's size
-# Two H100 hosts differed by up to 5% where the card set the pace, and alike in all such cells. Where a step
-# waited on the host they differed by up to 38%, and each cell in its own way.
-OTHER_MACHINE_DRIFT, HOST_BOUND_DRIFT = 0.10, 0.40
+OTHER_MACHINE_DRIFT, HOST_BOUND_DRIFT = 0.10, 0.40  # where the card sets the pace, and where the host does
+_UNSHARED_DRIFT = 0.03  # the part of the first that one cell may show alone
 
 
 def on_other_machines(baseline: Results, candidate: Results) -> bool:
@@ -33,7 +32,13 @@ def judge_across_machines(every: Sequence[Series], card_bound: Sequence[bool]) -
         (replace(each, group=(each.group, bound)), bound)
         for each, bound in zip(every, card_bound, strict=True)
     ]
-    slower = judge([replace(s, drift=shared) if bound else replace(s, own_drift=own) for s, bound in kinds])
+    alone = math.log1p(_UNSHARED_DRIFT)
+    slower = judge(
+        [
+            replace(s, drift=shared - alone, own_drift=alone) if bound else replace(s, own_drift=own)
+            for s, bound in kinds
+        ]
+    )
     faster = judge([replace(s, drift=-(shared if bound else own)) for s, bound in kinds])
     return [
         lenient if lenient.outcome == "regression" else _unless_the_host(strict, series)
