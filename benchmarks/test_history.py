@@ -6,28 +6,25 @@ import sys
 import time
 from contextlib import suppress
 from datetime import date, timedelta
-from pathlib import Path
 
 import psutil
 import pytest
 
-RUN = Path(__file__).parents[1] / "reports" / "h100-fp8-backends"
-
 
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("nights", [365])
-def test_a_year_of_runs(benchmark, record_property, tmp_path, nights):
-    """Each night is the published run of 16 cells, 3 points and 3 launches, a little faster or slower."""
+def test_a_year_of_runs(benchmark, record_property, tmp_path, sixteen_cells, nights):
+    """Each night is a real run of 16 cells, 3 points and 3 launches, a little faster or slower."""
     for night in range(nights):
         folder = tmp_path / "runs" / str(date(2026, 1, 1) + timedelta(night))
-        for source in (RUN / "launches").iterdir():
+        for source in (sixteen_cells / "launches").iterdir():
             (launch := folder / "launches" / source.name).mkdir(parents=True)
             (launch / "requests.parquet").symlink_to(source / "requests.parquet")
             record = json.loads((source / "launch.json").read_text()) | {"started": folder.name}
             for window in record["windows"]:
                 window["duration_s"] *= 1 + 0.1 * (night >= 200) + (night * 37 % 11) / 500
             (launch / "launch.json").write_text(json.dumps(record))
-        (folder / "run.json").symlink_to(RUN / "run.json")
+        (folder / "run.json").symlink_to(sixteen_cells / "run.json")
 
     def peak_bytes():
         """Of the command and its workers together."""

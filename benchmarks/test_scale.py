@@ -3,20 +3,16 @@
 import json
 import os
 import random
-import shutil
 import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
 from importlib.resources import files
-from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
 
 from attnsweep.store.folder import open_run
 from attnsweep.store.requests import to_parquet
-
-RUN = Path(__file__).parents[1] / "reports" / "h100-fp8-backends"
 
 
 def measure(benchmark, record_property, *arguments):
@@ -62,9 +58,9 @@ def test_sampling_sharegpt(benchmark, record_property, tmp_path, size):
 
 
 @pytest.mark.parametrize("requests", [100_000, 1_000_000])
-def test_reporting(benchmark, record_property, tmp_path, requests):
-    """The published run, with its requests of 256 tokens repeated."""
-    launches = open_run(shutil.copytree(RUN, tmp_path / "run")).launches
+def test_reporting(benchmark, record_property, sixteen_cells, requests):
+    """A real run, with its requests of 256 tokens repeated."""
+    launches = open_run(sixteen_cells).launches
     for stored in launches:
         by_point = stored.requests()
         count = requests // len(launches) // len(by_point)
@@ -73,7 +69,7 @@ def test_reporting(benchmark, record_property, tmp_path, requests):
             for point, records in by_point.items()
         }
         (stored.folder / "requests.parquet").write_bytes(to_parquet(grown))
-    measure(benchmark, record_property, "report", tmp_path / "run")
+    measure(benchmark, record_property, "report", sixteen_cells)
 
 
 @pytest.mark.parametrize("rows", [100_000, 1_000_000])

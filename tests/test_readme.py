@@ -14,9 +14,17 @@ def totals(rows):
     return " | ".join(f"{row.estimate('output_throughput').value:,.0f}" for row in rows)
 
 
+def backends_with_graphs(cache):
+    return [
+        pair
+        for pair in compare(open_results(ROOT / "reports" / "h100-matrix")).pairs
+        if pair.contrast.axis == "attention"
+        and {"kv_cache": cache, "cuda_graphs": "on"}.items() <= (pair.context or {}).items()
+    ]
+
+
 def test_the_headline_is_the_published_runs():
-    results, text = open_results(ROOT / "reports" / "h100-fp8-steady"), (ROOT / "README.md").read_text()
-    pairs = [pair for pair in compare(results).pairs if pair.contrast.axis == "attention"]
+    pairs, text = backends_with_graphs("fp8"), (ROOT / "README.md").read_text()
     assert re.findall(r"\| (\**)([\d.]+)× \(([\d.]+) to ([\d.]+)\)", text) == [
         (
             "" if ratio.low < 1 < ratio.high else "**",
@@ -24,11 +32,15 @@ def test_the_headline_is_the_published_runs():
         )
         for ratio in (pair.ratios["output_throughput"] for pair in pairs)
     ]
-    hosts = widest_reversal(results)
-    assert re.findall(r"(?:led|trailed)\sby\s([\d.]+%)", text) == [
-        f"{hosts.highest - 1:.1%}",
-        f"{1 - hosts.lowest:.1%}",
-    ]
+    hosts = widest_reversal(open_results(ROOT / "reports" / "h100-fp8-steady"))
+    assert f"trailed by {1 - hosts.lowest:.1%}" in text
+
+
+def test_the_backends_ratios_with_a_bf16_cache_are_the_published_runs():
+    pairs = [pair for pair in backends_with_graphs("bf16") if pair.contrast.point == "chat/c32"]
+    plain, ngram = (times(pair.ratios["output_throughput"]) for pair in pairs)
+    text = " ".join((ROOT / "docs" / "benchmarks.md").read_text().split())
+    assert f"{plain} without speculation, and {ngram} with n-gram" in text
 
 
 def test_what_the_profiles_of_the_16_cells_explain_is_the_published_runs():

@@ -17,7 +17,6 @@ from attnsweep.report.build import write_report
 from attnsweep.report.document import Plot, Section
 
 HOSTILE = "</script><img src=x onerror=alert(1)> @x $$a$$"
-PUBLISHED = ROOT / "reports" / "h100-fp8-backends" / "index.html"
 PLOT = "const view = Bokeh.index.roots.find(each => each.model.name === arguments[0]), plot = view.model;"
 MARKS = "plot.renderers.filter(each => each.name === 'marks').map(each => each.data_source.data)"
 both_widths = pytest.mark.parametrize("width", [1280, 390])
@@ -98,19 +97,19 @@ def test_a_published_answer_fits_the_first_screen_in_120_words(browser, launches
 
 
 def test_the_answer_and_the_tables_need_no_script(browser):
-    visit(browser, PUBLISHED, 1280, scripts=False)
+    visit(browser, ROOT / "reports" / "h100-fp8-steady" / "index.html", 1280, scripts=False)
     header = browser.find_element(By.TAG_NAME, "header")
     for said in (
         "FlashAttention, FP8 cache, n-gram",
-        "Tied with bf16 cache",
+        "Tied with FlashInfer",
         "H100",
-        "vLLM 0.26.0",
+        "vLLM 0.35.0",
         "vllm serve",
     ):
         assert said in header.text
-    assert "3,744 tokens/s at set acceptance length 2.26" in header.text
+    assert "4,840 tokens/s at set acceptance length 2.26" in header.text
     assert browser.find_element(By.CSS_SELECTOR, "#still img").is_displayed()
-    assert "3,744 ±16%" in unfold(browser, "Speed").text
+    assert "4,840 ±6.2%" in unfold(browser, "Speed").text
 
 
 @both_widths
