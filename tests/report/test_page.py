@@ -141,6 +141,8 @@ def test_a_mark_gives_its_figures_and_names_stay_text(browser, proofs, width):
     visit(browser, proofs, width)
     Select(browser.find_element(By.ID, "workload")).select_by_index(1)
     (tokens_per_s,) = drawn(browser, "frontier").values()
+    top = browser.execute_script(f"{PLOT} return plot.y_range.end", "frontier")
+    assert top == pytest.approx(1.2 * tokens_per_s)
     x, y = browser.execute_script(
         f"""{PLOT} view.el.scrollIntoView();
         const mark = {MARKS}.find(each => each.x.length), box = view.el.getBoundingClientRect();

@@ -6,13 +6,17 @@ import re
 from dataclasses import replace
 
 import pytest
+from chosen import row, table
+from matplotlib.figure import Figure
 from simulated import results, traffic
 from support import ROOT
 
 from attnsweep.analysis.compare import compare
+from attnsweep.analysis.frontier import curves
 from attnsweep.analysis.sources import open_results
 from attnsweep.report.plots.bars import _metric_plot, distribution_plots, resource_plots
 from attnsweep.report.plots.canvas import style
+from attnsweep.report.plots.curves import _frontier, looks
 from attnsweep.report.plots.ratios import effects
 from attnsweep.report.plots.trends import trade_off
 
@@ -22,9 +26,9 @@ BACKENDS = ["flash_attn", "flashinfer", "triton"]
 def run_of(points, cells=2, workload="w"):
     run = results(random.Random(0), axes={"attention": BACKENDS[:cells]})
     rows = [
-        replace(row, point=f"p{n}", workload=workload.format(n), settings=traffic(concurrency=n))
+        replace(each, point=f"p{n}", workload=workload.format(n), settings=traffic(concurrency=n))
         for n in range(1, points + 1)
-        for row in run.rows
+        for each in run.rows
     ]
     return replace(run, rows=rows)
 
@@ -51,6 +55,12 @@ def test_one_pair_of_cells_has_one_scale_for_all_its_loads():
 def test_bars_and_curves_say_what_they_leave_out():
     assert "Only the first 12 of 13 points" in words(_metric_plot, run_of(13), "output_throughput")
     assert "Only the first 4 of 5 workloads" in words(trade_off, run_of(5, workload="w{}"))
+
+
+def test_a_wide_interval_does_not_set_the_frontiers_scale():
+    run, panel = table(row("a", (50, 200), figures={"median_tpot_ms": (5, 20)})), Figure().subplots()
+    _frontier(panel, curves(run)[0], looks(run))
+    assert (panel.get_xlim(), panel.get_ylim()) == (pytest.approx((0, 120)), pytest.approx((0, 120)))
 
 
 @pytest.mark.parametrize("draw", [distribution_plots, resource_plots], ids=["percentiles", "cache size"])

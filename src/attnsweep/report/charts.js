@@ -57,9 +57,13 @@ function drawCells(plot, named, place) {
 }
 
 function frontier() {
-  const fromZero = () => new Bokeh.DataRange1d({start: 0});
+  // The marks set the scale, since one wide interval would crowd them into a corner.
+  const fromZero = name => {
+    const values = workload().marks.filter(mark => !hidden.has(mark.cell)).map(mark => mark.figures[name]?.[0] ?? 0);
+    return [0, 1.2 * Math.max(0, ...values) || 1];
+  };
   const plot = chart("frontier", {x_axis_label: data.titles.per_user, y_axis_label: data.titles.per_gpu,
-    x_range: fromZero(), y_range: fromZero()});
+    x_range: fromZero("per_user"), y_range: fromZero("per_gpu")});
   drawCells(plot, ["per_user", "per_gpu"], mark => [mark.figures.per_user, mark.figures.per_gpu]);
   const best = workload().marks.filter(mark => mark.frontier && !hidden.has(mark.cell));
   const [x, y] = ["per_user", "per_gpu"].map(name => best.map(mark => mark.figures[name][0]));

@@ -24,6 +24,7 @@ PER_USER = "tokens/s per user (1000 / median TPOT)"
 _TAILS = ("p99_ttft_ms", "p99_tpot_ms")
 _MOST_WORKLOADS, _MOST_CELLS = 4, 32
 _LABEL_WIDTH, _LABEL_HEIGHT = 0.16, 0.03  # as shares of a panel
+_ROOM = 1.2  # the marks set the scale, since one wide interval would crowd them into a corner
 Looks = dict[str, tuple[str, int]]
 
 
@@ -85,7 +86,8 @@ def _frontier(panel: Axes, curves: Curves, look: Looks) -> None:
             panel.errorbar(x.value, y.value, reach(y), reach(x), color=ink, linewidth=0.8, alpha=0.3)
         xs, ys = [each.per_user.value for each in own], [each.per_gpu.value for each in own]
         panel.plot(xs, ys, color=ink, marker=MARKERS[marker], linestyle="-" if curves.joined else "")
-    width, height = panel.get_xlim()[1] * 1.08, panel.get_ylim()[1] * 1.05
+    width = _ROOM * max(each.per_user.value for each in places)
+    height = _ROOM * max(each.per_gpu.value for each in places)
     named: list[tuple[float, float]] = []
     for each in curves.frontier:
         where = each.per_user.value, each.per_gpu.value

@@ -133,7 +133,7 @@ def _standing(answer: Answer, why_unproven: bool) -> str:
         more = f" and {len(tied) - 1} more" if tied[1:] else ""
         said.append(f"Tied with {plain(tied[0], answer.leader.cell)}{more}.")
     if unproven := sum(not (rival.beaten or rival.tied) for rival in answer.rivals):
-        said.append(f"Lead over {counted(unproven, 'cell')} unproven.")
+        said.append(f"Unproven against {counted(unproven, 'cell')}.")
     return " ".join(said)
 
 
