@@ -46,9 +46,11 @@ def test_the_backends_ratios_with_a_bf16_cache_are_the_published_runs():
 def test_what_the_profiles_of_the_16_cells_explain_is_the_published_runs():
     gaps = [gap for _, gap in explained_pairs(compare(open_results(ROOT / "reports" / "h100-matrix")).pairs)]
     text = " ".join((ROOT / "docs" / "benchmarks.md").read_text().split())
-    assert f"account for all {len(gaps)} gaps" in text
-    assert all(gap.is_explained for gap in gaps)
-    assert f"at most {max(abs(gap.unexplained_ms) / gap.times[0].token_ms for gap in gaps):.1%} of" in text
+    for graphs, title in (("on", "With"), ("off", "Without")):
+        own = [gap for gap in gaps if gap.base.cell.labels["cuda_graphs"] == graphs]
+        explained, turned = sum(gap.is_explained for gap in own), sum(gap.turns_elsewhere for gap in own)
+        most = max(abs(gap.unexplained_ms) / gap.times[0].token_ms for gap in own)
+        assert f"| {title} CUDA graphs | {explained} of {len(own)} | {most:.1%} | {turned} |" in text
 
 
 def test_the_cost_of_eviction_is_the_published_runs():

@@ -38,5 +38,5 @@ workloads:
     requests: 8
     steady: true
 launches: 3
-profile: false
+profile: true
 side_by_side: true

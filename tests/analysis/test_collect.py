@@ -1,11 +1,15 @@
 """Which launches count, and what each row is told of them."""
 
+import re
+
 import pytest
 from chosen import POINT, RATE, launch, probes, records, run, steady, window
 from msgspec.structs import replace
 
 from attnsweep.analysis.collect import collect
 from attnsweep.analysis.intervals import geometric_mean
+from attnsweep.analysis.limits import limits
+from attnsweep.report.wording import caption
 from attnsweep.schema.evidence import Counters, Evidence, Failure, Finding
 from attnsweep.schema.launch import GpuUse, Machine, Trial
 from attnsweep.schema.notes import note, quoted
@@ -224,3 +228,14 @@ def test_a_row_has_its_profile_and_a_failed_one_is_told():
     failed = [Profile(point=name, failure="no trace") for name in "pq"]
     (row,) = collected(launch(profiles=[taken]), launch(block=1, profiles=failed)).rows
     assert (row.profile, row.cell.notes) == (taken, [note("no_profile", "no trace", points=["p", "q"])])
+
+
+@pytest.mark.parametrize(
+    ("blocks_of_b", "pairs"), [([0, 1, 2], None), ([0, 1], None), ([0, 2, 3], 2), ([2, 3, 4], 1)]
+)
+def test_ratios_with_fewer_pairs_than_either_cell_has_launches_are_pointed_out(blocks_of_b, pairs):
+    made = [*(launch("a", block) for block in range(3)), *(launch("b", block) for block in blocks_of_b)]
+    found = collected(*made, launches=3)
+    said = [each.figures["count"] for each in limits(found) if each.code == "few_pairs"]
+    assert said == ([pairs] if pairs else [])
+    assert re.findall(r"Some ratios rest on (\d) pair", caption(found)) == list(map(str, said))

@@ -150,9 +150,23 @@ def test_a_run_says_when_its_profiles_are_from_several_machines(machines, said):
 
 def test_the_gaps_are_credited_only_to_the_machine_and_cells_that_they_are_from():
     analysis = analyse(open_results(ROOT / "reports" / "h100-matrix"))
-    shown = as_explained(analysis.results, [pair for pair, _ in analysis.token_gaps])
+    graphed = [pair for pair, gap in analysis.token_gaps if gap.base.cell.labels["cuda_graphs"] == "on"]
+    shown = as_explained(analysis.results, graphed)
     assert len(analysis.results.machines) > len(shown.machines) == 1
     assert {axis: each for axis, each in shown.axes.items() if len(each) == 1} == {"cuda_graphs": ["on"]}
+
+
+@pytest.mark.parametrize(("tpot_ms", "said"), [(9, True), (9.99, False), (11, False)])
+def test_a_gap_that_another_machine_turns_round_says_so(tpot_ms, said):
+    def row(run, tpot_ms):
+        here, there = run.rows[0].observations[:2]
+        unprofiled = replace(there, machine="there", step_mix=None, figures={"mean_tpot_ms": tpot_ms})
+        made = [replace(here, machine="here"), unprofiled]
+        return replace(run.rows[0], observations=made, profiled_on="here")
+
+    gap = gap_between(row(server(), 10), row(server(attention_ms=2.0), tpot_ms))
+    assert gap.measured_ms == pytest.approx(0.6)
+    assert ("On another machine the gap in time per token went" in gap_sentences(gap, "B")) == said
 
 
 def test_a_host_that_the_profiler_slowed_is_no_misfit():

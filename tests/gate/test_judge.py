@@ -97,11 +97,12 @@ def test_the_published_hosts_are_not_taken_for_a_regression():
             rows.append(replace(row, observations=[replace(each, block=at) for at, each in enumerate(own)]))
         return replace(run, rows=rows, machines=[machine])
 
-    assert len(run.machines) >= 3
+    codes = []
     for hosts in itertools.permutations(run.machines, 2):
         ids = {host.id for host in hosts}
-        shared = {row.cell.name for row in run.rows if ids <= {each.machine for each in row.observations}}
-        assert gate(*(on(host, shared) for host in hosts), GateRules()).exit_code == 3
+        if shared := {row.cell.name for row in run.rows if ids <= {o.machine for o in row.observations}}:
+            codes.append(gate(*(on(host, shared) for host in hosts), GateRules()).exit_code)
+    assert codes == [3] * 10
 
 
 @pytest.mark.parametrize("status", ["failed", "incorrect", "degraded", "mismatch", "unsupported"])

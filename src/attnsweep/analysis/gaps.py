@@ -72,6 +72,16 @@ class TokenGap:
         allowed_ms = max(_GAP_SHARE * abs(self.measured_ms), _TOKEN_SHARE * self.times[0].token_ms)
         return abs(self.unexplained_ms) <= allowed_ms
 
+    @property
+    def turns_elsewhere(self) -> bool:
+        """Whether a pair of launches on another machine put the two cells in the opposite order."""
+        base, other = (row.by_block("mean_tpot_ms") for row in (self.base, self.other))
+        elsewhere = (base.keys() & other.keys()) - {each.block for each in _beside_its_profile(self.base)}
+        gaps_ms = [other[block] - base[block] for block in elsewhere]
+        least_ms = _TOKEN_SHARE * self.times[0].token_ms
+        notable = [each for each in gaps_ms if min(abs(each), abs(self.measured_ms)) > least_ms]
+        return any(each * self.measured_ms < 0 for each in notable)
+
 
 def explained_pairs(pairs: Sequence[Comparison]) -> list[tuple[Comparison, TokenGap]]:
     """A search leaves each cell at its own rate, so its times per token do not compare."""

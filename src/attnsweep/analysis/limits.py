@@ -114,6 +114,8 @@ def _of_the_sample(results: Results) -> Iterator[Note]:
         yield note("one_launch" if counts == [1] else "one_launch_in_places", count=1, useful=USEFUL_LAUNCHES)
     if few := [count for count in counts if 1 < count < USEFUL_LAUNCHES]:
         yield note("few_launches", count=few[0], useful=USEFUL_LAUNCHES)
+    if (pairs := results.fewest_pairs) and pairs < USEFUL_LAUNCHES:
+        yield note("few_pairs", count=pairs, useful=USEFUL_LAUNCHES)
     if gap := widest_machine_gap(results):
         yield note(
             "machines_differ", gap.row.cell.name, share=gap.share, metric=gap.metric, point=gap.row.point

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
+from itertools import combinations
 from statistics import fmean
 from typing import Any
 
@@ -208,6 +209,16 @@ class Results:
     def launch_counts(self) -> list[int]:
         """The numbers of launches that ranked rows rest on, each once, fewest first."""
         return sorted({len(row.counted) for row in self.rows if row.ranked})
+
+    @property
+    def fewest_pairs(self) -> int | None:
+        """The fewest blocks that two cells share at a point, where that is fewer than either's launches."""
+        blocks: dict[str, set[frozenset[int]]] = {}
+        for row in self.rows:
+            if row.ranked and not self.imported:
+                blocks.setdefault(row.point, set()).add(frozenset(each.block for each in row.unspoiled))
+        pairs = (pair for each in blocks.values() for pair in combinations(each, 2))
+        return min((len(a & b) for a, b in pairs if a & b and a - b and b - a), default=None)
 
     def cost_per_million_tokens(self, row: Row) -> float | None:
         """Of output tokens. A searched point is priced at its capacity."""

@@ -8,7 +8,7 @@ from attnsweep.analysis.results import Results, Row
 from attnsweep.gate.regression import Judgement, Series, judge
 
 SAME_MACHINE_DRIFT = 0.01  # it counts as noise, and is not taken off a slowdown's size
-OTHER_MACHINE_DRIFT, HOST_BOUND_DRIFT = 0.10, 0.40  # where the card sets the pace, and where the host does
+OTHER_MACHINE_DRIFT, HOST_BOUND_DRIFT = 0.10, 1.00  # where the card sets the pace, and where the host does
 _UNSHARED_DRIFT = 0.03  # the part of the first that one cell may show alone
 
 

@@ -32,6 +32,7 @@ _CANNOT_SHOW = (
     "ranked_by_cost",
     "other_torch",
     "from_idle",
+    "few_pairs",
     "lead_by_machine",
     "host_changed_speed",
     "partly_profiled",

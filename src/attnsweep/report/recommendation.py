@@ -29,6 +29,7 @@ _OF_A_GRID = (
     "one_launch",
     "one_launch_in_places",
     "few_launches",
+    "few_pairs",
     "uneven_machines",
     "one_draw",
 )

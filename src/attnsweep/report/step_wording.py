@@ -104,6 +104,8 @@ def gap_sentences(gap: TokenGap, name: str) -> str:
             f"The profiles do not account for this gap: {gap.unexplained_ms:+.2f} ms a token is unexplained, "
             f"of {gap.measured_ms:+.2f} ms."
         )
+    if gap.turns_elsewhere:
+        parts.append("On another machine the gap in time per token went the other way.")
     return " ".join(parts)
 
 

@@ -106,6 +106,8 @@ def caption(results: Results, *, intervals: bool = True) -> str:
         spread = f" over {len(results.machines)} machines" if len(results.machines) > 1 else ""
         sureness = ", with 95% intervals" if counts[-1] > 1 else ", so no intervals"
         parts.append(f"{repeats} a cell{spread}{sureness * intervals}")
+    if intervals and (pairs := results.fewest_pairs):
+        parts.append(f"Some ratios rest on {counted(pairs, 'pair')} of launches")
     if fixed_axes := [label_name(axis, each[0]) for axis, each in results.axes.items() if len(each) == 1]:
         parts.append(f"In every cell: {', '.join(fixed_axes)}")
     if any(cell.dummy_weights for cell in results.cells):

@@ -55,7 +55,7 @@ def _sentence(start: str, answer: Answer) -> str:
         "clear": f"{start} use {best}.",
     }[answer.lead]
     if unproven and answer.lead != "untested":
-        text += f" The launches vary too much to prove its lead over {_names(unproven)}."
+        text += f" The launches are too few, or vary too much, to prove its lead over {_names(unproven)}."
     if nearest := next((rival for rival in rivals if rival.beaten), None):
         text += f" Over {nearest.row.cell.name}, the nearest that it clearly beats: {times(nearest.ratio)}."
     if leader.remarks:

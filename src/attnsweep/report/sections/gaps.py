@@ -18,8 +18,8 @@ _METHOD = (
     "showed: it is bounded, and not measured. Anything further is unexplained."
 )
 _ONE_MACHINE = (
-    "This run used several machines. These gaps are from the launches on the one that took the profiles, so "
-    "they can differ from the ratios above."
+    "This run used several machines. Each gap is from the launches on the one that profiled its two cells, "
+    "so it can differ from the ratios above."
 )
 _ONE_PAIR = (
     "A gap with no interval is from one pair of launches. Another pair can differ, most of all in the time "
