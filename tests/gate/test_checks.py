@@ -310,7 +310,7 @@ def elsewhere(before, after, factor=1.2, metric=RATE, **rules):
 
 def test_on_another_machine_a_cell_is_card_bound_only_by_evidence_on_both_sides():
     verdict = elsewhere(GRAPHS, GRAPHS)
-    assert (verdict.exit_code, verdict.notes) == (1, [note("other_machine", shared=0.1, own=0.4)])
+    assert (verdict.exit_code, verdict.notes) == (1, [note("other_machine", shared=0.1, own=1.0)])
     waiting = GRAPHS | {"async_scheduling": "off"}
     for case in ((GRAPHS, {}), ({}, GRAPHS), (waiting, waiting), (GRAPHS, GRAPHS, 1.2, TTFT)):
         (check,) = elsewhere(*case).checks

@@ -198,8 +198,8 @@ def test_another_host_may_explain_a_tenth_that_card_bound_cells_share():
     assert [across(each, 0, 0) for each in (0.06, 0.065)] == ["the host?", "regression"]
 
 
-def test_another_host_may_explain_two_fifths_of_any_host_bound_cell():
-    found = [across(each, 0, 0, bound=False) for each in (0.02, 0.44, 0.45)]
+def test_another_host_may_explain_half_the_speed_in_any_host_bound_cell():
+    found = [across(each, 0, 0, bound=False) for each in (0.02, 1.05, 1.07)]
     assert found == ["pass", "the host?", "regression"]
 
 
