@@ -28,5 +28,5 @@ workloads:
     - 24
     requests: 3
     steady: true
-launches: 2
+launches: 3
 profile: true
