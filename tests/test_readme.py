@@ -1,5 +1,10 @@
+import itertools
 import re
+from collections import defaultdict
 
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
 from support import ROOT
 
 from attnsweep.analysis.compare import compare
@@ -76,6 +81,23 @@ def test_the_backends_ratios_for_agents_are_the_published_runs():
         if {row.cell.labels["kv_cache"] for row in pair.rows[0]} == {"fp8"}
     )
     assert f"{few} with 12 agents and {many} with 24" in text
+
+
+@pytest.mark.parametrize(
+    ("backend", "name"), [("flash_attn", "FlashAttention"), ("flashinfer", "FlashInfer")]
+)
+def test_the_steps_of_eight_and_nine_agents_are_the_published_runs(backend, name):
+    steps = defaultdict(list)
+    for path in (ROOT / "reports" / "h100-agents" / "launches").glob(f"*-{backend}-fp8-*/requests.parquet"):
+        turns = pq.read_table(path, filters=[("point", "=", "agent/c12"), ("ttft_ms", ">", 0)]).to_pydict()
+        sent, ended = np.array(turns["sent_s"]), np.array(turns["ended_s"])
+        first = sent + np.array(turns["ttft_ms"]) / 1e3
+        for start, gaps in zip(first, turns["itl_us"], strict=True):
+            for before, after in itertools.pairwise(start + np.cumsum([0, *gaps]) / 1e6):
+                if not np.any((sent < after) & (first > before)):
+                    steps[np.sum((first <= before) & (ended > before))].append((after - before) * 1e3)
+    line = f"| From 10k to 54k tokens | {name} | {np.median(steps[8]):.1f} | {np.median(steps[9]):.1f} |"
+    assert line in (ROOT / "docs" / "benchmarks.md").read_text()
 
 
 def test_the_screened_capacities_are_the_published_tunings():
