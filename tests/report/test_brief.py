@@ -3,10 +3,12 @@ from dataclasses import replace
 
 import pytest
 from simulated import results, traffic
+from support import ROOT
 
 from attnsweep.analysis.analyse import analyse
 from attnsweep.analysis.frontier import curves
 from attnsweep.analysis.headlines import headlines
+from attnsweep.analysis.sources import open_results
 from attnsweep.gate.verdict import Check, Verdict
 from attnsweep.report.brief import brief
 from attnsweep.report.document import to_markdown
@@ -109,3 +111,11 @@ def test_the_gates_markdown_is_short_and_leads_with_what_failed():
     assert len(text.splitlines()) <= 25
     assert "| regression | c40 |" in text
     assert "33 more checks" in text
+
+
+def test_cells_with_the_same_trouble_share_a_whole_sentence(capsys):
+    said = " ".join(printed(open_results(ROOT / "reports" / "h100-agents"), capsys).split())
+    assert (
+        "flash_attn/bf16 and 1 more are off the expected hit rate, unsteady. Conversations were evicted"
+        in said
+    )

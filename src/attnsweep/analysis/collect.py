@@ -215,7 +215,7 @@ def _observation(
     noted = {each.code for each in window.notes}
     flags["unsteady"] = "live_conversations_drift" in noted or any(unsteadiness(window.steady))
     flags["timed over few turns"] = "few_turns_timed" in noted
-    flags["off its hit rate"] = bool(window.conversations and hit_rate_gap(window.conversations))
+    flags["off the expected hit rate"] = bool(window.conversations and hit_rate_gap(window.conversations))
     flags[FEW_DRAFTS] = any(each.severity == "degraded" and each.code in DRAFTING_FAULTS for each in findings)
     return Observation(
         block=launch.block or 0,
