@@ -68,3 +68,21 @@ def test_a_picture_with_no_intervals_claims_none(draw):
     said = words(draw, open_results(ROOT / "reports" / "h100-moe"))
     assert "3 launches a cell." in said
     assert "interval" not in said
+
+
+def test_long_remarks_beside_bars_leave_the_panels_their_width():
+    def apart(*flags):
+        run = run_of(2)
+        rows = [
+            replace(each, observations=[replace(o, flags=flags) for o in each.observations])
+            if each.point == "p2"
+            else each
+            for each in run.rows
+        ]
+        with style():
+            svg = _metric_plot(replace(run, rows=rows), "median_tpot_ms")[0].svg.decode()
+        assert all(flag in svg for flag in flags)
+        left, right = map(float, re.findall(r' x="([\d.]+)"[^>]*>median TPOT', svg))
+        return right - left
+
+    assert apart("client-bound", "unsteady", "off the expected hit rate") > 0.9 * apart()

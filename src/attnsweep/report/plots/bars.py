@@ -16,6 +16,7 @@ from attnsweep.analysis.results import Results, Row
 from attnsweep.report.document import Plot
 from attnsweep.report.names import label_name, varied
 from attnsweep.report.plots.canvas import (
+    PANELS_ACROSS,
     colour,
     coloured_axis,
     finish,
@@ -28,6 +29,7 @@ from attnsweep.report.wording import caption, describe_point, figure, heading
 from attnsweep.schema.metrics import CAPACITY, HEADLINE
 
 _MOST_CELLS, _MOST_PANELS = 96, 12
+_LETTERS_WITH_ROOM, _INCHES_A_LETTER = 20, 0.08
 _QUESTIONS = {
     "output_throughput": "delivers the most output tokens a second",
     "median_ttft_ms": "gives the first token soonest",
@@ -149,6 +151,7 @@ def _bars(
     for panel in drawn:
         panel.set_xlim(0, panel.get_xlim()[1] * 1.14)
         panel.xaxis.set_major_locator(MaxNLocator(5))
+    _widen_for_remarks(canvas, drawn)
     axis, labels = coloured_axis(results)
     legend = swatches(axis, labels)
     if any(row.status == "degraded" for row in results.rows):
@@ -156,6 +159,14 @@ def _bars(
     subject = "backend" if axis == "attention" else f"{axis} setting" if axis else "cell"
     said = caption(results, intervals=timed) + left_out
     return [finish(canvas, name, f"Which {subject} {question}?", said, legend)]
+
+
+def _widen_for_remarks(canvas: Figure, drawn: list[Axes]) -> None:
+    """Text that runs past a panel would otherwise narrow them all, until their labels collide."""
+    for column in range(PANELS_ACROSS):
+        lengths = [len(text.get_text()) for panel in drawn[column::PANELS_ACROSS] for text in panel.texts]
+        beyond = max(0, max(lengths, default=0) - _LETTERS_WITH_ROOM)
+        canvas.set_figwidth(canvas.get_figwidth() + beyond * _INCHES_A_LETTER)
 
 
 def _grid(

@@ -32,7 +32,7 @@ _BACKENDS = {
     "triton": 2,
     "sdpa": 7,
 }
-_PANELS_ACROSS = 3
+PANELS_ACROSS = 3
 _Item = TypeVar("_Item")
 # A group's name, a turn by nothing, and the font, which is said once for the whole picture.
 _IDLE_SVG = re.compile(
@@ -81,7 +81,7 @@ def panels(
     size: tuple[float, float],
     *,
     margin: float = 0.0,
-    across: int = _PANELS_ACROSS,
+    across: int = PANELS_ACROSS,
     sharey: bool = False,
 ) -> tuple[Figure, list[Axes]]:
     """`size` is each panel's, in inches. `margin` is for labels at the left."""
