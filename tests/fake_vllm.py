@@ -2,6 +2,7 @@
 
 import asyncio
 import gzip
+import gzip
 import importlib.util
 import json
 import os
@@ -27,8 +28,9 @@ def slowed(path, times):
 class Profiler:
     """Writes a real trace soon after each start, and like vLLM takes no second start before a stop."""
 
-    def __init__(self, folder, backend):
-        self.folder, self.writing = Path(folder), None
+    def __init__(self, config, backend):
+        self.folder, self.writing = Path(config["torch_profiler_dir"]), None
+        self.packs = config.get("torch_profiler_use_gzip", True)
         self.trace = Path(__file__).parent / "data" / "traces" / f"{backend}-fp8.trace.json.gz"
         self.fault = os.environ.get("FAKE_PROFILER")
         self.packed = slowed(self.trace, 100) if self.fault == "slow" else self.trace.read_bytes()
@@ -45,8 +47,10 @@ class Profiler:
         await asyncio.sleep(0.02)
         if self.fault == "damaged":
             (self.folder / "rank0.pt.trace.json.gz").write_bytes(self.packed[:999])
-        elif self.fault != "silent":
+        elif self.fault != "silent" and self.packs:
             (self.folder / "rank0.pt.trace.json.gz").write_bytes(self.packed)
+        elif self.fault != "silent":
+            (self.folder / "rank0.pt.trace.json").write_bytes(gzip.decompress(self.packed))
 
     async def stop(self, _request):
         await self.writing
@@ -145,7 +149,7 @@ def main():
         return await handler(request)
 
     if config := json.loads(flag("--profiler-config") or "null"):
-        profiler = Profiler(config["torch_profiler_dir"], backend)
+        profiler = Profiler(config, backend)
         routes += [web.post("/start_profile", profiler.start), web.post("/stop_profile", profiler.stop)]
     middlewares = [watched]
     if (

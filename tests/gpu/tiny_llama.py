@@ -46,7 +46,7 @@ def train(folder, steps):
         bos_token_id=0,
         eos_token_id=0,
     )
-    model = transformers.LlamaForCausalLM(config).to(device)
+    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager").to(device)
     optimiser = torch.optim.AdamW(model.parameters(), 1e-3, weight_decay=0.1, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1.5e-3, total_steps=steps, pct_start=0.1)
     for _ in range(steps):

@@ -107,7 +107,7 @@ class Profiler(Protocol):
     def obstacle(self, setup: Setup, versions: Mapping[str, str]) -> str | None:
         """Why this server can't be profiled, if it can't."""
 
-    def flags(self, folder: Path) -> dict[str, Any]:
+    def flags(self, folder: Path, are_kept: bool) -> dict[str, Any]:
         """For a server that writes its traces there."""
 
     def start(self, target: Target, skipped_steps: int, steps: int) -> None: ...

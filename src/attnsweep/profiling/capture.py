@@ -34,7 +34,8 @@ class ProfileTaker:
     def equipped(self, command: Command) -> Command:
         if self.obstacle or not self.profiler:
             return command
-        return Command([*command.argv, *flag_words(self.profiler.flags(self.folder))], command.env)
+        flags = self.profiler.flags(self.folder, self.keeps_traces)
+        return Command([*command.argv, *flag_words(flags)], command.env)
 
     def take(self, bench: ServerUnderTest, point: Point, plan: Callable[[], ProfileLoad]) -> Profile:
         """Whatever goes wrong is the profile's failure, and never the launch's."""

@@ -30,13 +30,14 @@ def obstacle(setup: Setup, versions: Mapping[str, str]) -> str | None:
     return None
 
 
-def flags(folder: Path) -> dict[str, Any]:
+def flags(folder: Path, are_kept: bool) -> dict[str, Any]:
     """They are no part of the compile cache's key, and record nothing until a profile is started."""
     return {
         _FLAG: {
             "profiler": "torch",
             "torch_profiler_dir": str(folder),
             "torch_profiler_with_stack": False,
+            "torch_profiler_use_gzip": are_kept,  # it takes a second for every 16 MB
             "torch_profiler_dump_cuda_time_total": False,  # a table that is slow to make
             "ignore_frontend": True,
             "detailed_trace_annotation": True,
