@@ -1,6 +1,7 @@
 """Each check that the gate makes, and what it says."""
 
 import itertools
+import re
 from dataclasses import replace
 
 import msgspec
@@ -17,6 +18,7 @@ from attnsweep.schema.launch import Machine
 from attnsweep.schema.notes import note
 from attnsweep.schema.profile import KernelTime, Profile, ProfiledStep, RankProfile, StepMix
 from attnsweep.schema.suite import GateRules
+from attnsweep.schema.workload import Workload
 from attnsweep.stats.intervals import Variance
 from attnsweep.stats.ratios import Level
 
@@ -406,3 +408,58 @@ def test_steps_that_shrank_or_differ_in_size_or_only_idled_under_the_profiler_ar
         assert only(profiled(), profiled(2, **other)).grew == []
     (grew,) = only(profiled(timed_ms=6), profiled(2, idle_us=2000, timed_ms=6.5, blocks=5)).grew
     assert (grew.cause, grew.cause_ms) == ("idle", pytest.approx(0.5))
+
+
+def cut_short(launches, is_sure=True):
+    return table(row(), unfinished=note("unfinished", launches=launches, is_sure=is_sure))
+
+
+def test_a_side_that_is_known_to_be_unfinished_is_told_once_and_the_candidate_first():
+    whole, why = table(row()), note("gate_unfinished", launches="2")
+    for sides in ((cut_short("2"), whole), (whole, cut_short("2")), (cut_short("1"), cut_short("2"))):
+        assert gated(*sides).checks[1:] == [
+            Check(cell="all", point="all", metric="status", outcome="inconclusive", detail=why)
+        ]
+    assert only(whole, cut_short("2", is_sure=False)).outcome == "pass"
+
+
+def test_a_cell_that_the_candidates_runner_excludes_is_skipped_only_within_one_sweep():
+    sides = table(row(), row("b")), table(row(), planned=[{"x": "a"}])
+    skipped = of_status("skipped", note("excluded_from_candidate"), "b")
+    assert gated(*sides, interleaved=True).checks[0] == skipped
+    assert gated(*sides).checks[0] == of_status("broken", note("missing"), "b")
+
+
+def test_a_point_of_conversations_is_held_to_a_limit_on_their_rate_only_if_it_has_one():
+    search = sent(workload=Workload(dataset="agent"), limits_ms={TTFT: 9})
+    rows = [row(settings=search, figures={"capacity_rps": times(1)}), row("b", settings=search)]
+    rows.append(row("c", settings=sent(limits_ms={TTFT: 9})))
+    checks = gated(rows, rows, metrics=[], limits={"capacity_rps": 500}).checks
+    assert {c.cell: c.outcome for c in checks if c.limit} == {"a": "over limit", "c": "inconclusive"}
+
+
+def test_each_sides_own_labels_are_noted():
+    assert gated(table(row(), labels={"commit": "1"}), table(row(), labels={"commit": "2"})).notes == [
+        note("run_labels", "baseline", labels=["commit=1"]),
+        note("run_labels", "candidate", labels=["commit=2"]),
+    ]
+
+
+def test_a_gate_on_endpoints_says_so():
+    assert gated(*[table(row(), engine="endpoint")] * 2).notes == [note("endpoints")]
+
+
+def test_an_untested_release_on_either_side_is_noted():
+    unknown, future = row(), row(cell={"versions": {"vllm": "99.0.0"}})
+    for sides in ((unknown, future), (future, unknown)):
+        assert [each.code for each in gated(*sides).notes] == ["untested_release"]
+
+
+def test_a_cells_title_has_the_version_of_flash_attention_on_each_side():
+    def ran(name, version):
+        return row(name, cell={"effective": {"attention": "flash_attn", "flash_attn_version": version}})
+
+    verdict = gated([ran("a", "2"), ran("gone", "2")], [ran("a", "3"), ran("new", "3")])
+    versions = {each.cell: re.findall(r"\d", verdict.title(each)) for each in verdict.checks}
+    assert versions == {"a": ["2", "3"], "gone": ["2"], "new": ["3"]}
+    assert verdict.title(of_status("inconclusive", None, "all")) == "all"

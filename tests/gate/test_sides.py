@@ -10,9 +10,11 @@ from simulated import traffic
 from attnsweep.base.errors import UserError
 from attnsweep.config.rules import read_gate, rules_from_flags
 from attnsweep.gate import folders
-from attnsweep.gate.folders import Side, gate_folders
+from attnsweep.gate.folders import Side, gate_folders, joined
 from attnsweep.gate.pairing import line_up, side
+from attnsweep.gate.verdict import Check, Verdict
 from attnsweep.history.runs import DatedRun
+from attnsweep.results.titles import title
 from attnsweep.results.work import Mean, Work
 from attnsweep.schema.notes import note
 from attnsweep.schema.suite import GateRules
@@ -246,3 +248,64 @@ def test_a_side_of_a_history_is_of_the_nights_that_have_it(against_history):
     ]
     assert against_history(nights, "2", choice=("x", "b")).checks[0].change == pytest.approx(1)
     assert "x has no value 'b'" in refusal(lambda: against_history(nights[1:], "1", choice=("x", "b")))
+
+
+def test_a_side_plans_only_the_cells_with_its_value():
+    planned = [{"x": x, "kv": kv} for x, kv in ("ap", "aq", "bp")]
+    run = table(*map(row, planned), planned=planned)
+    assert [side(run, "x", label).planned for label in "ab"] == [[{"kv": "p"}, {"kv": "q"}], [{"kv": "p"}]]
+
+
+def test_several_candidates_are_each_held_against_the_first_value(gated):
+    rules = GateRules(metrics=[TTFT], axis="x")
+    rows = [row({"x": x, "kv": "p"}, times(factor)) for x, factor in (("a", 1), ("b", 2), ("c", 0.9))]
+    verdict = gated("run", limits=[f"{TTFT}=150"], run=table(*rows, gate=rules))
+    assert (verdict.baseline, verdict.candidate) == ("run:x=a", "b, c")
+    assert [(check.cell, check.outcome) for check in verdict.checks] == [
+        ("b/p", "regression"),
+        ("b/p", "over limit"),
+        ("c/p", "pass"),
+        ("c/p", "pass"),
+    ]
+
+
+def test_in_a_joined_verdict_each_note_and_title_says_which_candidate_it_is_of():
+    check = Check(cell="p", point="p", metric=TTFT, outcome="pass")
+    plain = Verdict(baseline="a", candidate="b", checks=[check], notes=[])
+    verdict = joined({"b": plain, "c": replace(plain, notes=[note("speed_only")], titles={"p": "P"})})
+    assert verdict.notes == [note("about", "c", note("speed_only"))]
+    assert list(map(verdict.title, verdict.checks)) == ["b/p", "c/P"]
+
+
+def test_a_candidate_that_an_unfinished_sweep_did_not_reach_is_undecided_and_not_broken(gated):
+    def found(**fields):
+        verdict = gated("run", run=sweep(0.9, axes={"x": ["a", "b", "c"]}, **fields))
+        return verdict.exit_code, [each.detail.code for each in verdict.checks if each.cell.startswith("c/")]
+
+    assert found() == (1, ["missing"])
+    assert found(unfinished=note("unfinished", launches="3", is_sure=True)) == (3, ["gate_unfinished"])
+
+
+def test_limits_alone_do_not_pass_an_unfinished_run_and_still_name_its_cells_and_release(gated):
+    ran = {
+        "effective": {"attention": "flash_attn", "flash_attn_version": "3"},
+        "versions": {"vllm": "99.0.0"},
+    }
+    run = table(row(cell=ran), gate=RULES, unfinished=note("unfinished", launches="3", is_sure=True))
+    verdict = gated("run", "run", [f"{TTFT}=500"], run=run)
+    assert [check.outcome for check in verdict.checks] == ["pass", "inconclusive"]
+    assert [each.code for each in verdict.notes] == ["limits_alone", "untested_release"]
+    assert verdict.titles == {"a": title(run.cells[0])} != {"a": "a"}
+
+
+def test_an_accepted_night_leaves_a_skipped_cell_skipped(against_history):
+    nights = [*nightly(1), table(row(), row("b"), gate=RULES)]
+    assert [check.outcome for check in against_history(nights, "1", "1").checks] == ["pass", "skipped"]
+
+
+def test_an_imported_night_is_gated_by_the_rules_of_the_latest_one_before_it(against_history):
+    lenient = GateRules(metrics=[TTFT], threshold=0.9)
+    for imported, code in ((True, 0), (False, 1)):
+        nights = [*nightly(1, 1), table(row(), gate=lenient)]
+        nights.append(table(row("a", times(1.5)), gate=RULES, imported=imported))
+        assert against_history(nights, "3").exit_code == code
