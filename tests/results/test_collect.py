@@ -1,5 +1,6 @@
 """Which launches count, and what each row is told of them."""
 
+import dataclasses
 import re
 
 import pytest
@@ -10,10 +11,19 @@ from attnsweep.report.analysis import caveats
 from attnsweep.report.wording import caption
 from attnsweep.results.collect import collect
 from attnsweep.schema.evidence import Counters, Evidence, Failure, Finding
-from attnsweep.schema.launch import GpuUse, Machine, Trial
+from attnsweep.schema.launch import (
+    CONVERSATION_FIGURES,
+    ContextBin,
+    ConversationFigures,
+    GpuUse,
+    Machine,
+    Trial,
+)
 from attnsweep.schema.notes import note, quoted
 from attnsweep.schema.profile import Profile, RankProfile, StepMix
+from attnsweep.schema.requests import ClientHealth
 from attnsweep.schema.suite import Checks, GateRules, Precision, Setup
+from attnsweep.schema.workload import Load
 
 CRASH = {"failure": Failure(kind="oom", cause="No memory"), "status": "failed"}
 REFUSAL = {"failure": Failure(kind="no", cause="Refused", unsupported=True), "status": "unsupported"}
@@ -249,3 +259,145 @@ def test_each_window_knows_its_launchs_turn_and_the_run_how_many_were_asked_for(
     found = collected(launch("a"), launch("b"), launch("b", 1), launch("a", 1), launches=5)
     assert [[each.turn for each in row.observations] for row in found.rows] == [[0, 3], [1, 2]]
     assert found.asked_launches == 5
+
+
+def test_results_have_the_runs_labels_its_start_and_every_cell_that_was_planned():
+    made = run(launch("a"), launch("a", 1), cells="ab")
+    found = collect(dataclasses.replace(made, manifest=replace(made.manifest, labels={"commit": "1"})))
+    assert (found.labels, found.started, found.planned) == ({"commit": "1"}, "000", [{"x": "a"}, {"x": "b"}])
+    assert (found.unfinished.code, found.unfinished.figures["count"]) == ("unfinished", 1)
+    assert (collected(launch()).unfinished, collected(cells="a").started) == (None, "")
+
+
+def test_brief_results_leave_out_distributions_and_the_references_completions():
+    made = run(launch(probes=probes("ab")))
+    (whole,), (brief,) = collect(made).rows, collect(made, brief=True).rows
+    assert (whole.cell.output.script, "ttft" in whole.observations[0].samples_ms) == (probes("ab"), True)
+    assert (brief.cell.output.script, brief.observations[0].samples_ms) == (None, {})
+    assert (brief.cell, brief.observations[0].figures) == (whole.cell, whole.observations[0].figures)
+
+
+def test_only_whole_results_set_apart_a_cell_that_did_other_work():
+    cached = [window(counters=Counters(cache_hit_tokens=hits)) for hits in (0, 80)]
+    made = run(*(launch(cell, windows=[each]) for cell, each in zip("ab", cached, strict=True)))
+    assert [row.did_other_work for row in collect(made).rows] == [False, True]
+    assert [row.did_other_work for row in collect(made, brief=True).rows] == [False, False]
+
+
+def with_setups(*setups, **keys):
+    """The results of one launch of each of the cells a, b and so on."""
+    made = run(*(launch(cell) for cell in "abc"[: len(setups)]), **keys)
+    cells = [replace(cell, setup=own) for cell, own in zip(made.manifest.suite.cells, setups, strict=True)]
+    manifest = replace(made.manifest, suite=replace(made.manifest.suite, cells=cells))
+    return collect(dataclasses.replace(made, manifest=manifest))
+
+
+def test_a_fixed_flag_is_alike_in_every_cell_and_of_no_axis():
+    alike = {"--fixed": 1, "--axis": 1, "--json": {}}
+    setups = [Setup(model="m", args=alike | own) for own in ({"--n": 1, "--first": 1}, {"--n": 2})]
+    found = with_setups(*setups, axes={"x": ["a", "b"], "--axis": ["1"], "--json.a.b": ["1"]})
+    assert [cell.fixed_flags for cell in found.cells] == [["--fixed"]] * 2
+
+
+def test_an_endpoint_has_the_gpus_that_its_runner_names():
+    found = with_setups(Setup(model="m", gpus=4), Setup(model="m"))
+    assert [row.mean("gpus") for row in found.rows] == [4, None]
+
+
+def test_a_cell_is_side_by_side_if_any_launch_shared_its_gpu():
+    found = collected(launch("a"), launch("a", 1, neighbours=1), launch("b"))
+    assert [cell.side_by_side for cell in found.cells] == [True, False]
+
+
+def alone(cell="a", **fields):
+    return launch(cell, None, alone=True, **fields)
+
+
+def test_a_lone_launch_gives_the_figures_to_expect_in_service_and_no_others():
+    lone = alone(windows=[window(duration_s=4)])
+    points = [POINT, replace(POINT, name="q")]
+    shared = [launch(cell, windows=[window(), window(point="q")]) for cell in "ab"]
+    rows = collected(*shared, lone, points=points).rows
+    assert [(row.mean(RATE), row.deployed.mean(RATE)) for row in rows] == [(500, 250), *[(500, 500)] * 3]
+    assert [[each.turn for each in row.alone] for row in rows] == [[2], [], [], []]
+
+
+@pytest.mark.parametrize(
+    "trouble",
+    [
+        {"windows": [window(spoiled=[note("compiled")])]},
+        {"findings": [Finding("mismatch", "attention", "m")]},
+    ],
+)
+def test_a_lone_launch_that_was_disturbed_or_ran_otherwise_stands_for_nothing(trouble):
+    (row,) = collected(launch(), alone(**trouble)).rows
+    assert (row.alone, row.status, row.flags) == ([], "ok", [])
+
+
+def test_a_lone_launch_that_failed_is_told_and_does_not_fail_its_cell():
+    found = collected(launch(), alone(**CRASH))
+    why = quoted("No memory (see launches/aNone/server.log).")
+    assert (found.rows[0].status, found.notes) == ("ok", [note("alone_failed", "a", why)])
+
+
+def test_windows_take_their_turns_by_their_own_times():
+    def made(cell, *times):
+        return launch(cell, windows=[window(number=at, started=each) for at, each in enumerate(times)])
+
+    rows = collected(made("a", "1", "4"), made("b", "2", "3")).rows
+    assert [[(each.window, each.turn) for each in row.observations] for row in rows] == [
+        [(0, 0), (1, 3)],
+        [(0, 1), (1, 2)],
+    ]
+
+
+def test_a_note_counts_once_for_a_launch_however_many_of_its_windows_have_it():
+    windows = [window(number=at, notes=[note("slow")]) for at in range(3)]
+    assert collected(launch(windows=windows)).rows[0].notes == [note("slow")]
+
+
+def test_a_row_knows_the_machine_that_was_last_profiled():
+    taken = [Profile(point="p", ranks=[RankProfile(name="0", steps=[], kernels=[])])]
+    made = (
+        launch("a", 0, "old", profiles=taken),
+        launch("a", 1, "new", profiles=taken),
+        launch("a", 2, "last"),
+    )
+    assert [collected(*each).rows[0].profiled_on for each in (made, made[2:])] == ["new", None]
+
+
+def test_only_a_paced_load_has_a_time_in_the_queue():
+    def queued(**load):
+        figures = observed(keys={"points": [replace(POINT, load=Load(**load))]}).figures
+        return {value for name, value in figures.items() if name.endswith("_queue_ms")}
+
+    assert (queued(rate=1), queued(concurrency=1)) == ({0}, {None})
+
+
+def conversed(**figures):
+    unknown = dict.fromkeys(CONVERSATION_FIGURES) | {"ttft_by_context": []}
+    return ConversationFigures(**unknown | figures)
+
+
+def test_a_window_keeps_its_conversations_figures_and_the_clients_cpu_time():
+    bins = [ContextBin(context_tokens=900, turns=5, median_ttft_ms=20)]
+    held = conversed(ttft_by_context=bins, mean_conversation_s=4, capacity_conversations=8)
+    found = observed(conversations=held, client=ClientHealth(cpu_s=1.5))
+    assert (found.ttft_by_context, found.client_cpu_s, observed().ttft_by_context) == (bins, 1.5, ())
+    assert (found.figures["capacity_rps"], found.figures["capacity_tokens_per_s"]) == (2, 500)
+
+
+def test_conversations_that_were_cut_short_have_no_mean_length_unless_the_window_is_steady():
+    def length_s(turns, **fields):
+        served = [replace(each, turn=0, turns=turns) for each in records()]
+        held = conversed(mean_conversation_s=4)
+        return observed(keys={"served": served}, conversations=held, **fields).figures["mean_conversation_s"]
+
+    assert [length_s(1), length_s(2), length_s(2, steady=steady())] == [4, None, 4]
+
+
+def test_a_window_of_conversations_is_flagged_for_what_makes_it_doubtful():
+    assert observed(notes=[note("live_conversations_drift")]).flags == ("unsteady",)
+    assert observed(notes=[note("few_turns_timed")]).flags == ("timed over few turns",)
+    flags = [observed(conversations=conversed(expected_hit_rate=0.9, hit_rate=at)).flags for at in (0.9, 0.1)]
+    assert flags == [(), ("off the expected hit rate",)]
