@@ -23,8 +23,8 @@ _FOLLOWS_FROM = {
     "kv_capacity_tokens": ("kv_cache", "weights"),
     "page_size": ("attention", "kv_cache", "model"),
 }
-# For a baseline that was measured under the defaults of an earlier attnsweep, or of another tool.
 _MOST_VOTERS = 64  # on what most cells did, or the time would grow with the square of their number
+# For a baseline that was measured under the defaults of an earlier attnsweep, or of another tool.
 _REMEDIES = {
     "steady": "steady is now the default: to compare, measure the baseline again or set `steady: off`",
     "side_by_side": "servers that share a GPU run a little faster: give both sides the same `side_by_side`",
