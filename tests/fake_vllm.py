@@ -2,7 +2,6 @@
 
 import asyncio
 import gzip
-import gzip
 import importlib.util
 import json
 import os

@@ -4,7 +4,7 @@ import time
 import pytest
 from support import DATA
 
-from attnsweep.base.redact import HIDDEN, Redactor, is_secret_name
+from attnsweep.base.redact import HIDDEN, Redactor, is_secret_name, with_folders
 
 S = "zq81MadeUp77x"
 FORMS = [
@@ -114,3 +114,17 @@ def test_a_log_that_repeats_half_a_secret_is_read_once(unit):
 def test_a_login_before_a_registry_is_hidden_and_a_digest_is_not():
     assert Redactor().secrets("me:sesame@registry.example/vllm") == "me:<redacted>@registry.example/vllm"
     assert Redactor().secrets(pinned := "vllm:v1@sha256:0a/b") == pinned
+
+
+@pytest.mark.parametrize(
+    ("text", "saved"),
+    [
+        ("dir=/home/me/x", "dir=~/x"),
+        ("init=file:///home/me/x", "init=file://~/x"),
+        ("ipc:///home/me", "ipc://~"),
+        *((each, each) for each in ("/mnt/home/me/x", "/home/mei/x", "http://home/me/x")),
+    ],
+)
+def test_the_home_folder_is_left_out_wherever_a_path_begins_and_can_be_put_back(monkeypatch, text, saved):
+    monkeypatch.setenv("HOME", "/home/me")
+    assert (Redactor().text(text), with_folders(saved)) == (saved, text)

@@ -1,4 +1,7 @@
+from pathlib import Path
+
 import pytest
+from msgspec.structs import replace
 
 from attnsweep.config.runner import load_runner
 from attnsweep.engines.known import ENGINES
@@ -48,3 +51,16 @@ def test_the_estimate_learns_a_slow_hosts_pace_from_its_starts(tmp_path, monkeyp
     assert (learnt.start_s, learnt.step_s) == pytest.approx((2 * usual.start_s, usual.step_s))
     (tmp_path / "attnsweep-starts.json").write_text("[2, ")
     assert VLLM.sizing.pace(setup, True) == usual
+
+
+def test_two_builds_share_their_kernels_and_not_vllms_notes_on_a_model(tmp_path, monkeypatch):
+    monkeypatch.setenv("VLLM_CACHE_ROOT", "/kept")
+    monkeypatch.delenv("TRITON_CACHE_DIR", raising=False)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    (tmp_path / "vllm").touch(0o755)
+    usual = replace(load_runner("quick").suite.cells[0].setup, executable=str(tmp_path / "vllm"))
+    others = [{"executable": "/old/vllm"}, {"executable": "/new/vllm"}, {"env": {"PYTHONPATH": "/src"}}]
+    first, *rest = (VLLM.command(replace(usual, **each), NEEDS, 1).env for each in [{}, *others])
+    assert "VLLM_CACHE_ROOT" not in first
+    assert len({Path(each["VLLM_CACHE_ROOT"]).relative_to("/kept") for each in rest}) == 3
+    assert {each["TRITON_CACHE_DIR"] for each in (first, *rest)} == {"/kept/triton"}

@@ -24,8 +24,9 @@ COMMON = {
 }
 
 
-def sweep(folder, lengths, **keys):
-    workloads = {f"after-{each}": {"input_len": each, "output_len": 32, "concurrency": 1} for each in lengths}
+def sweep(folder, lengths, dataset="random", **keys):
+    load = {"dataset": dataset, "output_len": 32, "concurrency": 1}
+    workloads = {f"after-{each}": load | {"input_len": each} for each in lengths}
     (folder / "r.yaml").write_text(yaml.safe_dump(COMMON | {"workloads": workloads} | keys, sort_keys=False))
     return swept(folder / "r.yaml", folder / "out")
 
@@ -68,6 +69,7 @@ def test_forced_decoding_goes_through_speculation_and_changes_no_setting(tmp_pat
     results = sweep(
         tmp_path,
         (512,),
+        dataset="text",
         model=MODEL,
         matrix={"kv_cache": "bf16", "speculation": ["off", "ngram"]},
         launches=2,

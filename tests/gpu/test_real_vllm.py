@@ -1,6 +1,5 @@
 """The proofs, on real vLLM servers with a small trained model. They need a Hopper card."""
 
-import importlib.util
 import re
 import subprocess
 import sys
@@ -13,18 +12,10 @@ from support import by
 from attnsweep.base.errors import ExitCode
 from attnsweep.cli.run_sweep import run_and_report
 from attnsweep.config.runner import load_runner
-from attnsweep.machine.gpu import Cards
 from attnsweep.sweep.budget import Budget
 from attnsweep.sweep.job import Job
 
-HAS_HOPPER = any(name in card for card in Cards().names for name in ("H100", "H200", "H800", "H20"))
-pytestmark = [
-    pytest.mark.gpu,
-    pytest.mark.timeout(1800),
-    pytest.mark.skipif(
-        not (HAS_HOPPER and importlib.util.find_spec("vllm")), reason="needs a Hopper GPU and vLLM"
-    ),
-]
+pytestmark = [pytest.mark.gpu, pytest.mark.timeout(1800)]
 
 NGRAM = "healthy/flashinfer/fp8/ngram"
 EXPECTED = {
@@ -52,7 +43,10 @@ RUNNER = {
         "compilation-config.cudagraph_mode": "FULL_AND_PIECEWISE",
     },
     "env": {"VLLM_HAS_FLASHINFER_CUBIN": 1},  # or an offline host loses XQA, which needs no download
-    "workloads": {"text": {"dataset": "text", "input_len": 896, "output_len": 64, "concurrency": 4}},
+    # Power is not read in a window of under a second.
+    "workloads": {
+        "text": {"dataset": "text", "input_len": 896, "output_len": 64, "concurrency": 4, "duration": "2s"}
+    },
     "launches": 1,
     "accuracy": {"reference": {"model": "healthy"}},
 }

@@ -54,6 +54,7 @@ def test_ngram_accepts_as_much_with_dummy_weights_as_with_trained_ones_on_the_sa
     had = {
         (each.row.workload, each.row.cell.labels["--load-format"]): each.had for each in break_evens(results)
     }
+    print(had)
     assert 1.05 < had["text", "dummy"] < 1.3 < 2.4 < had["edit", "dummy"]
     for name in ("text", "edit"):
         assert had[name, "dummy"] == pytest.approx(had[name, "auto"], rel=0.05)

@@ -13,6 +13,7 @@ from simulated import results
 from attnsweep.compare.contrasts import compare
 from attnsweep.gate.judge import gate
 from attnsweep.profiling.attribution import as_explained, gap_between
+from attnsweep.profiling.growth import growth
 from attnsweep.report.analysis import analyse, caveats
 from attnsweep.report.csvfiles import profile_records
 from attnsweep.report.document import to_markdown
@@ -286,7 +287,7 @@ def test_a_profile_is_held_only_against_the_windows_of_its_own_machine():
     assert gap.is_explained
 
 
-@pytest.mark.parametrize(("point", "gap_ms"), [("c64", -0.57), ("c128", -1.46)])
+@pytest.mark.parametrize(("point", "gap_ms"), [("c64", -0.57), ("c128", -1.48)])
 def test_where_prompts_leave_no_decode_step_to_time_the_mean_step_is_explained(point, gap_ms):
     """At 128, one cell had such steps in blocks 0 and 1, and the other in block 2."""
     run = open_results(RUNS / "crowded")
@@ -355,3 +356,12 @@ def test_a_findings_cause_is_the_largest_that_goes_the_way_of_the_gap(other, is_
 def test_a_gap_that_is_not_significant_is_given_no_cause():
     gap = replace(gap_of(attention_ms=2.0), range_ms=(-0.1, 1.3))
     assert profiled_cause(gap, "B", is_ahead=False) == ""
+
+
+def test_without_graphs_the_hosts_time_is_explained_though_no_decode_step_could_be_timed():
+    rows = {row.cell.labels["version"]: row for row in open_results(RUNS / "eager").rows if row.profile}
+    gap = gap_between(rows["0.35.0"], rows["0.36.0"])
+    assert (gap.is_timed_by_kind, gap.is_explained, gap.mean_step.cause) == (False, True, "idle")
+    assert gap.mean_step.parts_ms["attention"] == pytest.approx(-0.4, abs=0.05)
+    (grew,) = growth(rows["0.35.0"], rows["0.36.0"])
+    assert (grew.is_mean, grew.cause, grew.gap_ms) == (True, "idle", pytest.approx(5.7, abs=0.5))

@@ -7,16 +7,18 @@ from dataclasses import replace
 import pytest
 from chosen import TTFT, row, table, times
 
+from attnsweep.compare.contrasts import compare
 from attnsweep.gate.judge import gate
 from attnsweep.report.analysis import analyse
 from attnsweep.report.csvfiles import comparison_records, summary_records
 from attnsweep.report.document import to_markdown
+from attnsweep.report.findings.opening import findings_on
 from attnsweep.report.pages.brief import brief
 from attnsweep.report.pages.gate import to_json, verdict_sections
 from attnsweep.report.pages.opening import first_screen
 from attnsweep.report.pages.run import write_report
 from attnsweep.report.plots.palette import Palette
-from attnsweep.report.wording import caption, plain
+from attnsweep.report.wording import caption, change, plain
 from attnsweep.results.titles import title
 from attnsweep.schema.notes import sentence
 from attnsweep.schema.suite import GateRules
@@ -97,6 +99,7 @@ def test_no_page_or_plot_names_flash_attention_without_its_version(backends, tmp
     drawn = " ".join(" ".join(re.findall(r"<text[^>]*>([^<]*)", "".join(drawn))).split())
     assert "FlashAttention 4" in drawn
     for text in (terminal, (tmp_path / "report.md").read_text().replace("\\", ""), drawn):
+        text = re.sub(r"With FlashAttention, (?=the \w+ cache \(FlashAttention [34]\))", "", text)
         assert not re.findall(r"FlashAttention(?! [34]| version)|flash_attn/(?:fp8|bf16)(?! \(Flash)", text)
 
 
@@ -151,3 +154,39 @@ def test_a_newer_release_is_said_in_the_terminal_the_report_and_the_gate_and_fai
     verdict = gate(old, new, GateRules(metrics=[TTFT]))
     assert (verdict.exit_code, said in verdict.notes) == (0, True)
     assert "untested_release" not in codes(old)
+
+
+def two_releases():
+    """The newer runs another FlashAttention, which is faster with CUDA graphs and slower without."""
+    speeds = {
+        ("1", "flash_attn", "on"): 0.9,
+        ("1", "flash_attn", "off"): 0.6,
+        ("1", "flashinfer", "on"): 1.2,
+        ("2", "flash_attn", "on"): 1.0,
+        ("2", "flash_attn", "off"): 0.4,
+        ("2", "flashinfer", "on"): 1.2,
+    }
+    return table(
+        *(
+            ran(
+                {"version": release, "attention": name, "kv_cache": "fp8", "cuda_graphs": graphs},
+                {"1": "3", "2": "4"}[release] if name == "flash_attn" else None,
+                speed,
+            )
+            for (release, name, graphs), speed in speeds.items()
+        )
+    )
+
+
+def test_a_finding_across_two_versions_of_flash_attention_credits_neither_with_both_sides():
+    analysis = analyse(two_releases())
+    (backends,), (releases,) = (findings_on(analysis, [axis]) for axis in ("attention", "version"))
+    assert "FlashInfer is 20% faster than FlashAttention 4" in backends.claim
+    assert "FlashAttention and CUDA graphs, version 2 (FlashAttention 4) is 11.1% faster" in releases.detail
+    assert "FlashAttention and no CUDA graphs, version 1 (FlashAttention 3) is 50% faster" in releases.detail
+
+
+def test_an_average_names_every_version_that_it_is_over():
+    averages = {each.contrast.axis: change(each, [])[0] for each in compare(two_releases()).effects}
+    assert averages["attention"] == "FlashInfer over FlashAttention 3 and 4"
+    assert averages["version"] == "version 2 over version 1"

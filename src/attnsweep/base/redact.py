@@ -14,7 +14,7 @@ from attnsweep.base.secrets import could_be_secret, secret_spans
 from attnsweep.base.secrets import is_secret_name as is_secret_name
 
 PACKAGE_MARK = "<attnsweep>/"
-HOME_MARK = re.compile(r"""(?<![^\s=:,'"])~(?=/|$)""")
+HOME_MARK = re.compile(r"""(?:(?<![^\s=:,'"])|(?<=://))~(?=/|$)""")
 
 # Replacing a shorter value wherever it stands would garble the text around it.
 _SHORTEST_SECRET = 6
@@ -37,7 +37,7 @@ class Redactor:
             if len(secret) >= _SHORTEST_SECRET and secret not in HIDDEN
         ]
         home = str(Path.home())
-        self._home = _standing_alone(home, r"[\w/.]", r"[\w.-]") if len(home) > 1 else None
+        self._home = _as_a_folder(home) if len(home) > 1 else None
 
     def text(self, text: str) -> str:
         text = self.secrets(text).replace(_PACKAGE, PACKAGE_MARK)
@@ -110,9 +110,15 @@ def _spellings(secret: str) -> Iterator[str]:
         yield from (part, unquote(part), quote(part, safe="", errors="replace"), json.dumps(part)[1:-1])
 
 
-def _standing_alone(text: str, before: str = "[A-Za-z0-9]", after: str = "[A-Za-z0-9]") -> re.Pattern[str]:
+def _standing_alone(text: str) -> re.Pattern[str]:
     # With the text first, the search skips straight to it.
-    return re.compile(rf"{re.escape(text)}(?<!{before}{re.escape(text)})(?!{after})")
+    return re.compile(rf"{re.escape(text)}(?<![A-Za-z0-9]{re.escape(text)})(?![A-Za-z0-9])")
+
+
+def _as_a_folder(path: str) -> re.Pattern[str]:
+    """At the start of a path, or of one in a URL such as file:///."""
+    path = re.escape(path)
+    return re.compile(rf"{path}(?:(?<![\w/.]{path})|(?<=://{path}))(?![\w.-])")
 
 
 def _without_flag_values(words: Sequence[Any]) -> Iterator[Any]:

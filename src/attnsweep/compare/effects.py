@@ -1,7 +1,7 @@
 """What changing one setting is worth at each load, with the other settings held."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from statistics import fmean
@@ -10,11 +10,13 @@ from attnsweep.base.groups import grouped
 from attnsweep.compare.contrasts import Comparison, Comparisons, ratio_of
 from attnsweep.compare.winners import Answer, deciding_metric, headlines
 from attnsweep.results.table import SIMULATED, CellResult, Results, Row
+from attnsweep.results.titles import flash_attn_version
 from attnsweep.schema.evidence import FLASH_ATTN
 from attnsweep.schema.metrics import higher_is_better
 from attnsweep.stats.intervals import Estimate, inverse
 
 _PLAIN = ("off", "bf16", "f16", "auto")
+_FURTHEST_REVERSAL = 2  # in settings changed
 _ORDER = {"attention": 0, "kv_cache": 1}
 
 
@@ -148,23 +150,29 @@ def _is_plain(label: str) -> bool:
 def _nearest(effects: list[Effect], start: CellResult) -> list[Effect]:
     """For each two values of one axis, the effect whose context is most like that of `start`."""
 
-    def of_each(among: Iterable[Effect]) -> list[Effect]:
-        by_values = grouped((each.labels, each) for each in among)
+    def of_each(among: Iterable[Effect], ran: Callable[[Effect], object] = lambda _: None) -> list[Effect]:
+        by_values = grouped(((each.labels, ran(each)), each) for each in among)
         return [min(own, key=lambda each: len(each.unlike(start.labels))) for own in by_values.values()]
 
     if backends := list(filter(is_of_the_backends, effects)):
         # FlashInfer is held first against the version of FlashAttention that does best.
-        found = of_each(list(filter(is_under_fp8, backends)) or backends)
-        return sorted(found, key=lambda each: fmean(one.ratio.value for one in each.gains))
+        under_fp8 = list(filter(is_under_fp8, backends))
+        found = of_each(under_fp8 or backends, lambda each: flash_attn_version(each.gains[0].base.cell))
+        found.sort(key=lambda each: fmean(one.ratio.value for one in each.gains))
+        return [own[0] for own in grouped((each.labels, each) for each in found).values()]
     found, label = of_each(effects), start.labels[effects[0].axis]
     found = [each for each in found if label in each.labels] or found
     return sorted(found, key=lambda each: (not _is_plain(each.labels[0]), each.size))
 
 
 def reversing(effect: Effect, among: Iterable[Effect]) -> list[Effect]:
-    """Those of `among`, one setting away, in which a side wins that wins nowhere in `effect`."""
-    near = (each for each in among if each.is_like(effect) and len(each.unlike(effect.context)) == 1)
-    return [each for each in near if (each.wins and not effect.wins) or (each.losses and not effect.losses)]
+    """For each side that wins nowhere in `effect`, the nearest of `among` in which it does."""
+    alike, found = [each for each in among if each.is_like(effect)], []
+    for wins in (lambda each: each.wins, lambda each: each.losses):
+        by_distance = grouped((len(each.unlike(effect.context)), each) for each in alike if wins(each))
+        if 0 < (nearest := min(by_distance, default=0)) <= _FURTHEST_REVERSAL:
+            found += [each for each in by_distance[nearest] if each not in found]
+    return found
 
 
 def is_of_the_backends(effect: Effect) -> bool:

@@ -63,7 +63,7 @@ class TokenGap:
 
     @property
     def is_timed_by_kind(self) -> bool:
-        """If not, a decode step is taken to last as long as its profiled kernels."""
+        """If not, only the mean step is known, and its idle time is split as it is in the profile."""
         return all(each.decode_ms for each in self.times)
 
     @property
@@ -181,6 +181,7 @@ def _split(base: Row, other: Row, a: TokenTime, b: TokenTime, profiled: list[Ste
     count = fmean([a.steps, b.steps])
     mean_step = replace(
         max(profiled, key=lambda gap: abs(sum(parts_ms[gap.phase].values()))),
+        is_mean=True,
         base_ms=a.token_ms / a.steps,
         gap_ms=(b.token_ms - a.token_ms - mix_ms - accepted_ms) / count,
         parts_ms={each: sum(parts[each] for parts in parts_ms.values()) / count for each in CATEGORIES},

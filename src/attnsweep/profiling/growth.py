@@ -19,9 +19,12 @@ def growth(base: Row, other: Row) -> list[StepGap] | None:
     # time is partly the profiler's, so it can't be blamed.
     profiled = like_gaps(phases(base.profile.ranks), phases(other.profile.ranks))
     steps = {gap.phase: gap for gap in profiled if gap.cause != "idle"}
-    if timed := gap_between(base, other, paired=False):
+    timed, mean = gap_between(base, other, paired=False), []
+    if timed and timed.is_timed_by_kind:
         steps |= {gap.phase: gap for gap in timed.steps}
-    return [_with_blamed_kernels(gap) for gap in steps.values() if gap.cause and gap.gap_ms > 0]
+    elif timed and timed.mean_step.cause == "idle":
+        mean = [timed.mean_step]
+    return [_with_blamed_kernels(gap) for gap in (*steps.values(), *mean) if gap.cause and gap.gap_ms > 0]
 
 
 def _with_blamed_kernels(gap: StepGap) -> StepGap:

@@ -34,6 +34,7 @@ class StepGap:
     kernels: list[KernelChange]  # the one that grew most first
     waits_on_host: bool = False  # on either side; if not, idle time lies between a graph's kernels
     range_ms: tuple[float, float] | None = None  # the gap's interval, over paired launches
+    is_mean: bool = False  # whether it is over both kinds of step
 
     @property
     def alike(self) -> bool:

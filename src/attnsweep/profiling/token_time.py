@@ -55,6 +55,11 @@ def token_time(profile: Phases, mixes: Sequence[StepMix]) -> TokenTime:
         if decode_ms:
             parts_ms["idle"] = _idle_ms(decode_ms - sum(parts_ms.values()), decode.us["idle"])
             stray_ms = decode_ms - sum(parts_ms.values())
+        elif mixed_steps and "mixed" in profile:
+            counts = steps - mixed_steps, mixed_steps
+            parts_ms["idle"] = (
+                decode.us["idle"] / 1e3 * _idle_share(profile, *counts, prompt_tokens, total_ms)
+            )
     decoding_ms = (steps - mixed_steps) * (decode_ms or sum(parts_ms.values()))
     mixed_ms = (total_ms - decoding_ms) / mixed_steps if mixed_steps else None
 
@@ -77,6 +82,16 @@ def token_time(profile: Phases, mixes: Sequence[StepMix]) -> TokenTime:
         prompt_token_ms=prompt_token_ms,
         prompt_idle_ms=prompt_idle_ms,
     )
+
+
+def _idle_share(profile: Phases, decodes: int, mixes: int, prompt_tokens: float, total_ms: float) -> float:
+    """Of the profile's idle time, that windows had whose two kinds of step could not be timed apart."""
+    decode, mixed = profile["decode"], profile["mixed"]
+    decode_us, mixed_us = (each.length_us - each.us["idle"] for each in (decode, mixed))
+    reading_us = (mixed_us - decode_us) * prompt_tokens / mixed.prompt_tokens
+    profiled_us = decodes * decode.us["idle"] + mixes * (mixed.us["idle"] + mixed.idle_after_us)
+    beyond_ms = total_ms - ((decodes + mixes) * decode_us + reading_us) / 1e3
+    return _idle_ms(beyond_ms, profiled_us) * 1e3 / profiled_us if profiled_us else 0.0
 
 
 def _idle_ms(beyond_kernels_ms: float, profiled_idle_us: float) -> float:

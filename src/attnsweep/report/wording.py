@@ -10,6 +10,7 @@ from attnsweep.compare.contrasts import Comparison, verdict_of
 from attnsweep.report.document import NOTHING
 from attnsweep.results.table import CellResult, Results, Row
 from attnsweep.results.titles import (
+    changes_version,
     flash_attention,
     flash_attn_version,
     flash_attn_versions,
@@ -252,7 +253,7 @@ def plain(cell: CellResult, unlike: CellResult | None = None, among: Sequence[Ce
     if not axes:
         return title(cell)
     said = settings(cell, axes, [unlike] if unlike else among)
-    is_implied = "attention" in axes or (unlike and flash_attn_version(unlike) == flash_attn_version(cell))
+    is_implied = "attention" in axes or (unlike and not changes_version(unlike, cell))
     return said if is_implied else with_version(said, cell)
 
 
@@ -305,6 +306,8 @@ def label_name(axis: str, label: str) -> str:
         return f"auto {axis.replace('_', ' ')}"
     if axis == "kv_cache":
         return f"{'FP8' if label == 'fp8' else label} cache"
+    if axis == "version":
+        return f"version {label}"
     is_a_setting = re.match(r"\w+=", label)  # as another tool's folders are named
     return _SAID.get(axis, {}).get(label) or (label if is_a_setting else cell_name({axis: label}))
 
@@ -315,9 +318,15 @@ def kernel_name(kernel: str) -> str:
 
 def change(pair: Comparison, axes: Collection[str]) -> tuple[str, str]:
     """What the pair changes, and its settings on the rest of `axes`."""
-    (base, other), axis = (row.cell for row in pair.rows[0]), pair.contrast.axis
-    sides, rest = [_setting(cell, axis, [base, other]) for cell in (other, base)], {*axes} - {axis}
-    if axis == "attention" or flash_attn_version(base) == flash_attn_version(other):
+    bases, others = ([row.cell for row in side] for side in zip(*pair.rows, strict=True))
+    base, other, axis = bases[0], others[0], pair.contrast.axis
+    rest = {*axes} - {axis}
+    if axis == "attention":
+        sides = [backend_name(cells, [base, other]) for cells in (others, bases)]
+        return " over ".join(sides), settings(base, rest)
+    sides = [_setting(cell, axis) for cell in (other, base)]
+    # An average may be over backends too.
+    if pair.rows[1:] or not changes_version(base, other):
         return " over ".join(sides), settings(base, rest)
     return " over ".join(map(with_version, sides, (other, base))), settings(base, rest - {"attention"})
 

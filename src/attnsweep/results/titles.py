@@ -12,6 +12,10 @@ def flash_attn_version(cell: CellResult) -> str | None:
     return ran.get(FLASH_ATTN_VERSION) if FLASH_ATTN in ran.get("attention", "").split(MIXED) else None
 
 
+def changes_version(one: CellResult, other: CellResult) -> bool:
+    return flash_attn_version(one) != flash_attn_version(other)
+
+
 def flash_attn_versions(cells: Iterable[CellResult]) -> list[str]:
     return sorted({each for cell in cells for each in (flash_attn_version(cell) or "").split(MIXED) if each})
 

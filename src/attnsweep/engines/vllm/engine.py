@@ -37,7 +37,7 @@ from attnsweep.engines.vllm.host import HOST_NEEDS, find_vllm
 from attnsweep.engines.vllm.mistakes import mistakes_in
 from attnsweep.engines.vllm.sharing import STARTING
 from attnsweep.engines.vllm.spelling import canonical, folded
-from attnsweep.engines.vllm.starting import image_cache_env, shared_cache_env
+from attnsweep.engines.vllm.starting import build_cache_env, image_cache_env, shared_cache_env
 from attnsweep.engines.vllm.toolchain import with_tools_beside
 from attnsweep.models.shapes import checkpoint_of, is_shape, model_location
 from attnsweep.models.tokenizer import Tokenizer
@@ -159,7 +159,7 @@ class Vllm(Engine):
 
     def command(self, setup: Setup, needs: Needs, port: int) -> Command:
         flags = {"--host": HOST, "--port": port, "--served-model-name": self.served_name(setup)}
-        env = ROUTES_ENV | LOGGING_ENV | shared_cache_env(setup.env)
+        env = ROUTES_ENV | LOGGING_ENV | shared_cache_env(setup.env) | build_cache_env(setup)
         words = flag_words(flags | serve_flags(setup, needs))
         return Command(
             [setup.executable or "vllm", "serve", model_location(setup.model), *words], env | setup.env

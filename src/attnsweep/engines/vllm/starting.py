@@ -1,11 +1,13 @@
 """What makes a vLLM server start sooner without changing how it serves."""
 
+import hashlib
 import os
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
 from attnsweep.base.files import unwritable
+from attnsweep.engines.vllm.host import find_vllm
 from attnsweep.schema.suite import Setup
 
 _SERVER_IMPORTS = ("vllm.entrypoints.cli.serve", "vllm.entrypoints.cli.benchmark.main", "vllm.v1.engine.core")
@@ -59,6 +61,18 @@ def shared_cache_env(own_env: Mapping[str, str]) -> dict[str, str]:
     """Left alone, vLLM has a Triton cache for each configuration, and none for FlashAttention 4."""
     env = {**os.environ, **own_env}
     return {name: value for name, value in _caches(env).items() if name not in env}
+
+
+def build_cache_env(setup: Setup) -> dict[str, str]:
+    """For a build other than the usual one. vLLM keeps one file on each architecture, for one release.
+
+    Releases that shared it would each throw out the other's, and inspect the model anew at every start.
+    """
+    named = [setup.executable != find_vllm(None) and setup.executable, setup.env.get("PYTHONPATH")]
+    if setup.image or not any(named):
+        return {}
+    name = hashlib.sha256(repr(named).encode()).hexdigest()[:12]
+    return {"VLLM_CACHE_ROOT": str(cache_root({**os.environ, **setup.env}) / "builds" / name)}
 
 
 def image_cache_env(own_env: Mapping[str, str], image_id: str) -> dict[str, str]:

@@ -7,7 +7,16 @@ from attnsweep.base.text import counted, series
 from attnsweep.compare.winners import Answer
 from attnsweep.report.document import Finding
 from attnsweep.report.findings.accuracy import cost_in_accuracy
-from attnsweep.report.findings.phrases import better, described, held, named_place, opening, place, subject
+from attnsweep.report.findings.phrases import (
+    better,
+    described,
+    held,
+    listing,
+    named_place,
+    opening,
+    place,
+    subject,
+)
 from attnsweep.report.wording import amount, figure, gain, varied
 from attnsweep.results.table import Results, Row
 from attnsweep.schema.metrics import higher_is_better, metric_title
@@ -85,7 +94,7 @@ def _rival(results: Results, row: Row, leader: Row) -> str:
 
 def _rivals(results: Results, rows: Sequence[Row], leader: Row) -> str:
     more = [counted(len(rows) - _MOST_NAMED, "other")] if rows[_MOST_NAMED:] else []
-    return series([*(_rival(results, row, leader) for row in rows[:_MOST_NAMED]), *more])
+    return listing([*(_rival(results, row, leader) for row in rows[:_MOST_NAMED]), *more])
 
 
 def _elsewhere(results: Results, leader: Row, others: Sequence[Answer]) -> Iterator[str]:

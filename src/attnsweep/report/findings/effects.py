@@ -8,7 +8,7 @@ from attnsweep.compare.contrasts import pair_caveats
 from attnsweep.compare.effects import Effect, Gain
 from attnsweep.compare.machines import machine_reversal
 from attnsweep.compare.winners import shortfall
-from attnsweep.report.findings.phrases import better, having, held, opening, place, sides
+from attnsweep.report.findings.phrases import better, having, held_by_both, listing, opening, place, sides
 from attnsweep.report.wording import gain, gain_interval, gain_range, gain_size
 from attnsweep.results.table import SIMULATED, Results
 from attnsweep.schema.metrics import metric_title
@@ -96,17 +96,27 @@ def _new_wins(first: Effect, other: Effect) -> list[Gain]:
     return other.wins if other.wins and not first.wins else other.losses
 
 
+def _turned_by(first: Effect, other: Effect, others: Sequence[Effect]) -> list[str]:
+    """The axes that tell `other` from `first`, and from any of `others` that changes those and more."""
+    own = other.unlike(first.context)
+    wider = (each.unlike(first.context) for each in others)
+    named = {axis for axes in wider if {*own} <= {*axes} for axis in axes}
+    return [axis for axis in other.context if axis in named]
+
+
 def exceptions(first: Effect, others: Sequence[Effect]) -> Iterator[str]:
     """With no figures, so that a claim that is read alone does not mislead."""
-    turned = ((_new_wins(first, each)[0], each.unlike(first.context)[0]) for each in others)
-    by_winner = grouped((sides(won)[0], having(axis, won.base.cell)) for won, axis in turned)
+    turned = ((_new_wins(first, each)[0], _turned_by(first, each, others)) for each in others)
+    by_winner = grouped(
+        (sides(won)[0], held_by_both(won, axes).removeprefix("with ")) for won, axes in turned
+    )
     for name, settings in by_winner.items():
-        yield f"With {series(settings, 'or')}, {name} is ahead."
+        yield f"With {listing(settings, 'or')}, {name} is ahead."
 
 
-def reversal(results: Results, first: Effect, other: Effect) -> str:
+def reversal(results: Results, first: Effect, other: Effect, others: Sequence[Effect]) -> str:
     wins = _new_wins(first, other)
-    start = held(wins[0].base.cell, other.unlike(first.context))
+    start = held_by_both(wins[0], _turned_by(first, other, others))
     if len(wins) == 1:
         return opening(f"{start}, {_win(results, wins[0])}.")
     most = wins[-1]

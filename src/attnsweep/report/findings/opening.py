@@ -9,7 +9,7 @@ from attnsweep.report.document import Finding
 from attnsweep.report.findings.accuracy import accuracy_finding
 from attnsweep.report.findings.causes import cause
 from attnsweep.report.findings.effects import claim, doubts, exceptions, figures, reversal
-from attnsweep.report.findings.phrases import having, held, opening, place, sides
+from attnsweep.report.findings.phrases import having, held_by_both, opening, place, sides
 from attnsweep.report.findings.speculation import breaking_even
 from attnsweep.report.wording import gain, varied
 from attnsweep.results.table import CellResult, Results
@@ -44,7 +44,7 @@ def findings_on(analysis: Analysis, axes: Sequence[str]) -> list[Finding]:
 
 def _finding(analysis: Analysis, own: Sequence[Effect], start: CellResult) -> Finding:
     results, (first, *further) = analysis.results, own[: 1 + _MOST_FURTHER]
-    turning = [each for each in reversing(first, analysis.effects.every) if not each.rests_on_simulation]
+    turning = reversing(first, (each for each in analysis.effects.every if not each.rests_on_simulation))
     turning = sorted(turning, key=lambda each: -each.size)[:_MOST_FURTHER]
     said, *detail = _claims(
         results, first, start, [axis for each in turning for axis in each.unlike(first.context)]
@@ -52,7 +52,7 @@ def _finding(analysis: Analysis, own: Sequence[Effect], start: CellResult) -> Fi
     if not first.rests_on_simulation:
         detail = [*figures(results, first, cause(analysis, first)), *detail]
         said = " ".join([said, *exceptions(first, turning)])
-        detail += [reversal(results, first, each) for each in turning]
+        detail += [reversal(results, first, each, turning) for each in turning]
     detail += [each for effect in further for each in _claims(results, effect, start)]
     caveats = doubts(results, [first, *further, *turning])
     pair = {title(first.gains[0].base.cell), title(first.gains[0].other.cell)}
@@ -82,7 +82,7 @@ def _claims(results: Results, effect: Effect, start: CellResult, depends_on: Seq
         at = f"a simulated acceptance length of {length:g}" if length else "its simulated acceptance"
         simulated = [needed, f"at {at}, {said[0]}"]
         said = [each for each in (simulated if effect.rests_on_simulation else [*said, needed, had]) if each]
-    context = held(effect.gains[0].base.cell, axes)
+    context = held_by_both(effect.gains[0], axes)
     return list(map(opening, [f"{context}, {said[0]}" if context else said[0], *said[1:]]))
 
 

@@ -1,12 +1,12 @@
 """The subjects and places of a finding's sentences."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from attnsweep.base.text import series
 from attnsweep.compare.effects import Gain
 from attnsweep.report.wording import backend_name, label_name, load_name, point_names
 from attnsweep.results.table import CellResult, Results, Row
-from attnsweep.results.titles import title, with_version
+from attnsweep.results.titles import changes_version, title, with_version
 from attnsweep.schema.metrics import metric_title
 from attnsweep.schema.suite import AUTO, fixed_length
 
@@ -33,6 +33,7 @@ _OUR_OPENINGS = (
         "a draft model",
         "draft model",
         "speculation ",
+        "version ",
     ),
     *("there is no ", "one launch ", "one repeat "),
 )
@@ -65,14 +66,42 @@ def subject(axis: str, cell: CellResult, among: Sequence[CellResult] = ()) -> st
 def sides(found: Gain) -> tuple[str, str]:
     """The other's name, and then the base's."""
     cells, axis = [found.other.cell, found.base.cell], found.pair.contrast.axis
-    return subject(axis, cells[0], cells), subject(axis, cells[1], cells)
+    other, base = (subject(axis, cell, cells) for cell in cells)
+    if _changes_version(found):
+        return with_version(other, cells[0]), with_version(base, cells[1])
+    return other, base
+
+
+def _changes_version(found: Gain) -> bool:
+    """As a side effect of another setting."""
+    return found.pair.contrast.axis != "attention" and changes_version(found.base.cell, found.other.cell)
 
 
 def held(cell: CellResult, axes: Sequence[str], among: Sequence[CellResult] = ()) -> str:
     """Such as "with an FP8 cache and no speculation". Empty with no axes."""
+    return _with(having(axis, cell, among) for axis in axes)
+
+
+def held_by_both(found: Gain, axes: Sequence[str]) -> str:
+    """The same for two sides, which may not have run one version of FlashAttention."""
+    cell = found.base.cell
+    return _with(
+        label_name(axis, cell.labels[axis])
+        if axis == "attention" and _changes_version(found)
+        else having(axis, cell)
+        for axis in axes
+    )
+
+
+def _with(settings: Iterable[str]) -> str:
     # A "no" comes last, or it would seem to cover what follows it.
-    said = sorted((having(axis, cell, among) for axis in axes), key=lambda each: each.startswith("no "))
-    return f"with {series(said)}" if axes else ""
+    said = sorted(settings, key=lambda each: each.startswith("no "))
+    return f"with {series(said)}" if said else ""
+
+
+def listing(names: Sequence[str], joined: str = "and") -> str:
+    """Names that hold an "and" of their own get a comma between them."""
+    return f", {joined} ".join(names) if any(" and " in each for each in names) else series(names, joined)
 
 
 def described(cell: CellResult, axes: Sequence[str], among: Sequence[CellResult] = ()) -> str:

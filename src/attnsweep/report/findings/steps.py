@@ -24,8 +24,8 @@ def more_or_less(gap_ms: float) -> str:
     return f"{ms(gap_ms)} {'more' if gap_ms > 0 else 'less'}"
 
 
-def each_step(step: StepGap, *, pooled: bool = False) -> str:
-    return "the average step" if pooled else f"each {PHASE_TITLES[step.phase]} step"
+def each_step(step: StepGap) -> str:
+    return "the average step" if step.is_mean else f"each {PHASE_TITLES[step.phase]} step"
 
 
 def step_cause(step: StepGap) -> str:
@@ -34,10 +34,9 @@ def step_cause(step: StepGap) -> str:
     return "CPU overhead" if step.waits_on_host else "idle time between kernels"
 
 
-def steps_sentences(name: str, steps: Sequence[StepGap], *, pooled: bool = False) -> str:
+def steps_sentences(name: str, steps: Sequence[StepGap]) -> str:
     return " ".join(
-        f"{'It' if at else name} {_predicate(step, each_step(step, pooled=pooled))}."
-        for at, step in enumerate(steps)
+        f"{'It' if at else name} {_predicate(step, each_step(step))}." for at, step in enumerate(steps)
     )
 
 
@@ -77,7 +76,7 @@ def cause_clause(cause: Cause, gap: TokenGap) -> str:
     """What follows the name of the gap's other side. It names no kernel."""
     if cause.kind == "steps":
         first, *rest = cause.steps
-        where = each_step(first, pooled=is_pooled(gap))
+        where = each_step(first)
         others = "".join(f" and {more_or_less(step.cause_ms)} in {each_step(step)}" for step in rest)
         return f"spends {more_or_less(first.cause_ms)} on {step_cause(first)} in {where}{others}"
     effect = f"which {'costs' if cause.token_ms > 0 else 'saves'} {ms(cause.token_ms)} per token"
@@ -89,10 +88,9 @@ def cause_clause(cause: Cause, gap: TokenGap) -> str:
 
 def gap_sentences(gap: TokenGap, name: str) -> str:
     """All that the profiles say of one gap. `name` is what to call its other side."""
-    pooled = is_pooled(gap)
-    steps = [gap.mean_step] if pooled else gap.steps
+    steps = [gap.mean_step] if is_pooled(gap) else gap.steps
     parts = [
-        steps_sentences(name, steps, pooled=pooled),
+        steps_sentences(name, steps),
         why_pooled(gap),
         *(f"{'It' if steps else name} {cause_clause(each, gap)}." for each in beyond_steps(gap)),
         *(graphs_advice([each]) for each in gap.ungraphed),

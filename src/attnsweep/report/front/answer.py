@@ -12,7 +12,7 @@ from attnsweep.report.findings.accuracy import accuracy_finding, kl_figure
 from attnsweep.report.findings.causes import cause
 from attnsweep.report.findings.effects import claim, doubts
 from attnsweep.report.findings.opening import findings_on
-from attnsweep.report.findings.phrases import better, described, held, place
+from attnsweep.report.findings.phrases import better, described, held, held_by_both, place
 from attnsweep.report.findings.picture import main_picture
 from attnsweep.report.front.survey import Part, on_each_host
 from attnsweep.report.wording import backend_name, gain, gain_interval, gain_size, varied
@@ -112,7 +112,7 @@ def _with_larger_gain(found: Finding, lead: Part, beside: Sequence[Part]) -> Fin
     if part is lead or not won:
         return found
     size, where = gain(won.ratio, better(won.metric)), place(part.results, won.other)
-    backend = held(won.base.cell, [axis for axis in varied(part.results) if axis == "attention"])
+    backend = held_by_both(won, [axis for axis in varied(part.results) if axis == "attention"])
     said = f"{' '.join(filter(None, ['In', part.folder, backend]))}, the FP8 cache is {size} {where}."
     why = cause(part.analysis, Effect([won]))
     return replace(found, detail=" ".join(filter(None, [found.detail, said, why])))
