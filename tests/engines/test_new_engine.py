@@ -22,7 +22,9 @@ from attnsweep.engines.parts import EvidenceReader, Needs, Pace, Sizing
 from attnsweep.logs.lines import Log
 from attnsweep.models.shapes import model_location
 from attnsweep.models.tokenizer import Tokenizer
+from attnsweep.results.sources import open_results
 from attnsweep.schema.evidence import Effective, Evidence
+from attnsweep.schema.notes import sentences
 from attnsweep.schema.suite import Setup
 from attnsweep.store.folder import open_run
 from attnsweep.sweep.budget import Budget
@@ -118,3 +120,22 @@ def test_each_cell_of_a_suite_is_launched_and_verified_by_its_own_engine(tmp_pat
         "own": ("ok", {}, 1),
         "toy": ("mismatch", {"kernel": "fused"}, 1),
     }
+
+
+def test_a_cell_with_a_value_that_its_engine_lacks_is_unsupported_and_never_started(tmp_path):
+    matrix = {"server": {"a": {}, "b": {}, "c": {}}}
+    runner = load_runner(str(write_runner(tmp_path, matrix=matrix, checks=False, launches=2)))
+    a, b, c = runner.suite.cells
+    cells = [a, replace(b, setup=replace(b.setup, lacks="kernel: fused")), c]
+    runner = dataclasses.replace(runner, suite=replace(runner.suite, cells=cells))
+    assert "# Unsupported: `engine: command` has no `kernel: fused`." in dry_run(runner, cells, print)
+    with contextlib.closing(Local(runner.suite, Display())) as local:
+        assert sweep(Job(runner, cells, tmp_path / "run", Budget(None)), local, print) == 0
+    launches = [stored.launch for stored in open_run(tmp_path / "run").launches]
+    assert sorted((each.cell, each.status, each.neighbours) for each in launches) == [
+        *[("a", "ok", 1)] * 2,
+        ("b", "unsupported", 0),
+        *[("c", "ok", 1)] * 2,
+    ]
+    (lacking,) = (each for each in open_results(tmp_path / "run").cells if each.name == "b")
+    assert sentences(lacking.notes) == ["`engine: command` has no `kernel: fused`."]

@@ -13,7 +13,7 @@ from attnsweep.results.table import SIMULATED, CellResult, Results, Row
 from attnsweep.results.titles import flash_attn_version
 from attnsweep.schema.evidence import FLASH_ATTN
 from attnsweep.schema.metrics import higher_is_better
-from attnsweep.stats.intervals import Estimate, inverse
+from attnsweep.stats.intervals import EQUAL_WITHIN, Estimate, inverse
 
 _PLAIN = ("off", "bf16", "f16", "auto")
 _FURTHEST_REVERSAL = 2  # in settings changed
@@ -168,11 +168,34 @@ def _nearest(effects: list[Effect], start: CellResult) -> list[Effect]:
 def reversing(effect: Effect, among: Iterable[Effect]) -> list[Effect]:
     """For each side that wins nowhere in `effect`, the nearest of `among` in which it does."""
     alike, found = [each for each in among if each.is_like(effect)], []
-    for wins in (lambda each: each.wins, lambda each: each.losses):
-        by_distance = grouped((len(each.unlike(effect.context)), each) for each in alike if wins(each))
+    for winning in ([each for each in alike if each.wins], [each for each in alike if each.losses]):
+        by_distance = grouped((len(each.unlike(effect.context)), each) for each in winning)
         if 0 < (nearest := min(by_distance, default=0)) <= _FURTHEST_REVERSAL:
             found += [each for each in by_distance[nearest] if each not in found]
     return found
+
+
+def rank_alike(one: Effect, other: Effect) -> bool | None:
+    """Whether the same side wins, or neither does, at each point that both have. None if that is unsure."""
+    theirs = {each.base.point: each.ratio for each in other.gains}
+    pairs = [(each.ratio, theirs[each.base.point]) for each in one.gains if each.base.point in theirs]
+    found = {_rank_alike(*pair) for pair in pairs}
+    return False if False in found else True if found == {True} else None
+
+
+def _rank_alike(one: Estimate, other: Estimate) -> bool | None:
+    if not (one.low and one.high and other.low and other.high) or None in (_winner(one), _winner(other)):
+        return None
+    if _winner(one) == _winner(other):
+        return True
+    return False if one.high < other.low or other.high < one.low else None
+
+
+def _winner(ratio: Estimate) -> int | None:
+    """1 for the other side, -1 for the base, and 0 where any lead is too small to count."""
+    if ratio.finding == "equal" or (ratio.finding == "significant" and abs(ratio.value - 1) <= EQUAL_WITHIN):
+        return 0
+    return None if ratio.finding != "significant" else 1 if ratio.value > 1 else -1
 
 
 def is_of_the_backends(effect: Effect) -> bool:

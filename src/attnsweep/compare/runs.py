@@ -68,34 +68,37 @@ def in_order(version: str) -> list[int]:
 
 
 def by_release(results: Results) -> list[Results]:
-    """The run as one for each release of the engine that its servers showed."""
+    """The run as one for each engine and release that its servers showed."""
     known = (row for row in results.rows if _VERSION in row.cell.effective)
     pieces = []
-    for rows in grouped((row.cell.effective[_VERSION], row) for row in known).values():
+    by_build = grouped(((results.engine_of(row.cell), row.cell.effective[_VERSION]), row) for row in known)
+    for (engine, _), rows in by_build.items():
         ran = {each for row in rows for each in row.cell.labels.items()}
         axes = {
             axis: [each for each in labels if (axis, each) in ran] for axis, labels in results.axes.items()
         }
-        pieces.append(replace(results, rows=rows, axes=axes))
+        pieces.append(replace(results, engine=engine, rows=rows, axes=axes))
     return pieces
 
 
 def upgrades(every: Sequence[Results]) -> list[Upgrade]:
     """For each step from one release to the next, by the two runs that have the most cells in common."""
-    runs: defaultdict[str, list[Results]] = defaultdict(list)
-    for results in every:
-        # A run of several releases sets them against each other on its own page.
-        if len(by_release(results)) == 1 and (version := engine_version(results)):
-            runs[version].append(results)
-    found = [
-        max((_upgrade(*pair) for pair in product(runs[old], runs[new])), key=lambda each: len(each.shared))
-        for old, new in pairwise(sorted(runs, key=in_order))
-    ]
+    # A run of several releases sets them against each other on its own page.
+    single = (each for each in every if len(by_release(each)) == 1)
+    found = []
+    for own in grouped((each.engine, each) for each in single).values():
+        runs = grouped((engine_version(each) or "", each) for each in own)
+        found += [
+            max(
+                (_upgrade(*pair) for pair in product(runs[old], runs[new])), key=lambda each: len(each.shared)
+            )
+            for old, new in pairwise(sorted(runs, key=in_order))
+        ]
     return [each for each in found if each.shared]
 
 
 def _upgrade(old: Results, new: Results) -> Upgrade:
-    alike = (old.engine, old.model, old.device) == (new.engine, new.model, new.device)
+    alike = (old.model, old.device) == (new.model, new.device)
     before = {cell.name: cell for cell in old.cells if cell.effective and alike}
     cells = [cell for cell in new.cells if cell.effective and cell.name in before]
     changes = defaultdict(list)

@@ -9,10 +9,11 @@ from msgspec.structs import replace
 
 from attnsweep.base.errors import MachineError, UserError
 from attnsweep.base.redact import HIDDEN, Redactor
-from attnsweep.config.keys import TEXT, Key, choice, section
+from attnsweep.config.engines import SERVER
+from attnsweep.config.keys import TEXT, Key, section
 from attnsweep.config.nodes import Node
 from attnsweep.engines.base import Engine, first_value, flag_words
-from attnsweep.engines.known import ENGINES, SERVERS
+from attnsweep.engines.known import ENGINES
 from attnsweep.schema.suite import Setup, plain_name
 
 _IMAGE = r"\w[\w.:/@-]*"
@@ -110,7 +111,7 @@ def without_secret_flags(setup: Setup, engine: Engine) -> Setup:
 
 def named_builds(engine: str, versions: Sequence[str], images: Sequence[str]) -> list[Setup]:
     """From a command's flags, with no model."""
-    name = choice([each.name for each in SERVERS], {"llama.cpp": "llamacpp"}).read(Node(engine, "--engine"))
+    name = SERVER.read(Node(engine, "--engine"))
     setups = [Setup(engine=name, model="", version=Node(each, "--version").text()) for each in versions]
     setups += [Setup(engine=name, model="", image=_image(Node(each, "--image"))) for each in images]
     for setup in setups:

@@ -16,14 +16,15 @@ from attnsweep.base.errors import Mistakes, UserError, suggest
 from attnsweep.base.shell import flag_name
 from attnsweep.client.target import bearer
 from attnsweep.config.builds import build_mistakes, without_secret_flags
+from attnsweep.config.engines import Engines, engine_axis, named_engines
 from attnsweep.config.keys import Fields
 from attnsweep.config.matrix import Value, changed, known_label, read_axes, read_setup
 from attnsweep.config.nodes import Node, spelling
 from attnsweep.config.yamlfile import read_yaml
 from attnsweep.engines import endpoint
 from attnsweep.engines.base import Engine
-from attnsweep.engines.known import DEFAULT, ENGINES, SERVERS
-from attnsweep.schema.suite import Cell, Setup, cell_name
+from attnsweep.engines.known import DEFAULT, ENGINES, SERVERS, engine_of
+from attnsweep.schema.suite import Cell, Setup, cell_name, plain_name
 
 MOST_CELLS = 4096
 _OF_THE_SERVER = {"command", "executable", "version", "image", "url", "gpus", "api_key", "api_key_env"}
@@ -35,28 +36,44 @@ def read_cells(
     """The axes' labels, and the cells. After a mistake, they are those that could be read all the same."""
     if "engine" in fields.failed:
         return {}, []
-    engine, matrix = (
-        ENGINES[fields.get("engine", DEFAULT)],
-        fields.get("matrix", Node(None, fields.node.place)),
-    )
+    matrix = fields.get("matrix", Node(None, fields.node.place))
+    if not (engines := mistakes.result(_engines, fields, matrix)):
+        return {}, []
     own = mistakes.result(read_setup, fields)
-    base = replace(Setup(engine=engine.name, model=""), **own or {})
-    axes, lost = read_axes(matrix, base, engine, beside, mistakes)
+    base = replace(Setup(engine=engines.first.name, model=""), **own or {})
+    axes, lost = read_axes(matrix, base, engines, beside, mistakes)
     if (count := math.prod(map(len, axes.values()))) > MOST_CELLS:
         raise matrix.error(f"{count:,} cells are more than the limit of {MOST_CELLS:,}.")
     labels = {axis: [value.label for value in values] for axis, values in axes.items()}
     exclude = fields.get("exclude")
     rules = exclude.items() if exclude and exclude.value and not lost else []
-    excluded = mistakes.results(lambda rule: _exclusion(rule, labels, engine), rules)
+    excluded = mistakes.results(lambda rule: _exclusion(rule, labels, engines), rules)
     # A cell that lacks a part for one mistake is not blamed for that too.
     is_whole = own is not None and not fields.failed & _OF_THE_SERVER and not any(lost.values())
-    checker = _Checker(fields.node, engine, beside, mistakes, is_whole and not (lost and exclude))
+    checker = _Checker(fields.node, engines, beside, mistakes, is_whole and not (lost and exclude))
     cells = [checker.checked(cell, matrix.place) for cell in _combinations(axes, base, excluded)]
     if exclude and not cells:
         mistakes.add(exclude.error("it leaves no cell."))
     if not mistakes:
-        _refuse_twins(cells, matrix, base, engine)
+        _refuse_twins(cells, matrix, base, engines.first)
     return labels, cells
+
+
+def _engines(fields: Fields, matrix: Node) -> Engines:
+    """Under `engine: command` or `endpoint`, an axis of that name is the user's own."""
+    named = ENGINES[fields.get("engine", DEFAULT)]
+    if not (named in SERVERS and (axis := engine_axis(matrix))):
+        return Engines([named])
+    found = Engines(list(dict.fromkeys(ENGINES[name] for name, _ in named_engines(axis))))
+    if "engine" in fields and named not in found.each:
+        raise fields.error("engine", "it is not among the values of the matrix's `engine`. Leave it out.")
+    given = fields.nodes | {plain_name(key): node for key, node in matrix.entries().items()}
+    for key in sorted(given.keys() & {"executable", "version", "image"}) if found.each[1:] else ():
+        raise given[key].error(
+            "it names one engine's build. Give each engine its own, in the matrix: "
+            f"engine: {{vllm: {{{key}: …}}, …}}."
+        )
+    return found
 
 
 def _combinations(
@@ -73,16 +90,20 @@ class _Checker:
     """A mistake that many cells share is named once."""
 
     def __init__(
-        self, root: Node, engine: Engine, beside: Callable[[str], str], mistakes: Mistakes, is_whole: bool
+        self, root: Node, engines: Engines, beside: Callable[[str], str], mistakes: Mistakes, is_whole: bool
     ) -> None:
-        self._engine, self._mistakes, self._is_whole = engine, mistakes, is_whole
+        self._engines, self._mistakes, self._is_whole = engines, mistakes, is_whole
         self._beside = beside
         self._config_of = functools.cache(lambda name: _config(beside(name)))
         self._written = list(_entries(root))
         self._named: set[str] = set()
 
     def checked(self, cell: Cell, place: str) -> Cell:
-        engine, setup, where = self._engine, cell.setup, f"{place}: {cell.name}"
+        engine, setup, where = (
+            engine_of(cell.setup),
+            self._engines.marked(cell.setup),
+            f"{place}: {cell.name}",
+        )
         causes: dict[str, str] = {}
         refused = []
         try:
@@ -145,7 +166,7 @@ def _config(path: str) -> dict[str, Any]:
     return {key: node.data() for key, node in read_yaml(Path(path)).entries().items()}
 
 
-def _exclusion(rule: Node, axes: dict[str, list[str]], engine: Engine) -> dict[str, set[str]]:
+def _exclusion(rule: Node, axes: dict[str, list[str]], engines: Engines) -> dict[str, set[str]]:
     """The labels that it matches on each axis that it names."""
     if not rule.entries():
         raise rule.error("name at least one axis, as in {attention: triton, kv_cache: fp8}.")
@@ -153,7 +174,7 @@ def _exclusion(rule: Node, axes: dict[str, list[str]], engine: Engine) -> dict[s
     for key, node in rule.entries().items():
         if (axis := spelling(key, axes)) not in axes:
             raise node.error(f"not an axis. {suggest(key, axes) if axes else 'There is no matrix.'}")
-        matched[axis] = {known_label(item, axis, axes[axis], engine) for item in node.items()}
+        matched[axis] = {known_label(item, axis, axes[axis], engines) for item in node.items()}
     return matched
 
 

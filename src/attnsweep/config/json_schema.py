@@ -3,19 +3,30 @@
 from typing import get_args
 
 from attnsweep.config.builds import RANGE
+from attnsweep.config.engines import ALIASES, AXIS, SERVER, Engines
 from attnsweep.config.keys import SWITCH, TEXT, Schema, any_case, choice, either, listed, section
 from attnsweep.config.matrix import KEY_AXES, METHOD_ALIASES, SETUP_KEYS, SPECULATION
 from attnsweep.config.points import DATASET_ALIASES, DATASET_KEYS, needed_keys
-from attnsweep.config.runner import ENGINE_ALIASES, REQUIRED, RUNNER_KEYS
-from attnsweep.engines.base import Axis, Engine
-from attnsweep.engines.known import DEFAULT, ENGINES
+from attnsweep.config.runner import REQUIRED, RUNNER_KEYS
+from attnsweep.engines.base import Axis
+from attnsweep.engines.known import DEFAULT, ENGINES, SERVERS
 from attnsweep.schema.suite import AUTO, Setup, Suite
 from attnsweep.schema.workload import Dataset, Workload
 
 
 def runner_schema() -> Schema:
     runner = section(RUNNER_KEYS, Suite).schema
-    by_engine = [_when("engine", name, DEFAULT, ENGINE_ALIASES, _matrix(ENGINES[name])) for name in ENGINES]
+    each = [_when(AXIS, name, DEFAULT, ALIASES, _matrix(Engines([ENGINES[name]]))) for name in ENGINES]
+    listed_at_top = {"properties": {AXIS: {"type": "array"}}, "required": [AXIS]}
+    in_matrix = {
+        "properties": {"matrix": {"type": "object", "required": [AXIS]}, AXIS: SERVER.schema},
+        "required": ["matrix"],
+    }
+    by_engine = {
+        "if": either(listed_at_top, in_matrix),
+        "then": _matrix(Engines(SERVERS[::-1])),
+        "else": {"allOf": each},
+    }
     by_dataset = [
         _when("dataset", name, Workload().dataset, DATASET_ALIASES, _workload(name))
         for name in get_args(Dataset)
@@ -31,7 +42,7 @@ def runner_schema() -> Schema:
             for name, schema in runner["properties"].items()
         },
         "patternProperties": {"^x-": {"description": "A place for anchors."}},
-        "allOf": [*by_engine, {"properties": {"workloads": {"additionalProperties": {"allOf": by_dataset}}}}],
+        "allOf": [by_engine, {"properties": {"workloads": {"additionalProperties": {"allOf": by_dataset}}}}],
     }
 
 
@@ -52,20 +63,23 @@ def _workload(dataset: str) -> Schema:
     return {"type": "object", "properties": unused, "required": needed_keys(dataset)}
 
 
-def _matrix(engine: Engine) -> Schema:
+def _matrix(engines: Engines) -> Schema:
     variants = {"type": "object", "minProperties": 1, "additionalProperties": section(SETUP_KEYS).schema}
     values_or_variants = either(listed(TEXT.schema), variants)
-    own = f"Values to compare on {engine.name}. `auto` leaves the choice to the engine."
-    axes = {name: {"description": own, **listed(_axis_value(axis))} for name, axis in engine.axes.items()}
+    names = " or ".join(each.name for each in engines.each)
+    own = f"Values to compare on {names}. `auto` leaves the choice to the engine."
+    axes = {name: {"description": own, **listed(_axis_value(axis))} for name, axis in engines.axes.items()}
     between = RANGE.schema | {"type": "object", "required": ["from", "to"]}
     for name in KEY_AXES:
         forms = (
-            either(values_or_variants, between) if name == "version" and engine.builds else values_or_variants
+            either(values_or_variants, between)
+            if name == "version" and engines.first.builds
+            else values_or_variants
         )
         axes[name] = {"description": SETUP_KEYS[name].schema["description"], **forms}
-    if engine.speculation_methods:
-        methods = ["off", *engine.speculation_methods]
-        method = _axis_value(Axis(methods, METHOD_ALIASES, open=engine.takes_other_methods))
+    if engines.speculation_methods:
+        methods = ["off", *engines.speculation_methods]
+        method = _axis_value(Axis(methods, METHOD_ALIASES, open=engines.takes_other_methods))
         properties = SPECULATION.schema["properties"]
         in_full = SPECULATION.schema | {
             "type": "object",
@@ -73,7 +87,9 @@ def _matrix(engine: Engine) -> Schema:
             "properties": properties | {"method": properties["method"] | method},
         }
         axes["speculation"] = {"description": "Ways to speculate.", **listed(either(method, in_full))}
-    has_placeholders = engine.placeholders(Setup(model="", command=["{axis}"]))
+    if engines.first in SERVERS:
+        axes[AXIS] = {"description": "Engines to compare.", **either(listed(SERVER.schema), variants)}
+    has_placeholders = engines.first.placeholders(Setup(model="", command=["{axis}"]))
     matrix = {
         "properties": axes,
         "patternProperties": {r"^(-|env\.|\$)": {"description": "The values of a flag or a variable."}},

@@ -15,10 +15,12 @@ from attnsweep.base.errors import Mistakes, UserError, naming, read_all, suggest
 from attnsweep.base.redact import Redactor, is_secret_name
 from attnsweep.base.shell import flag_name
 from attnsweep.config.builds import IMAGE, is_range, versions_in
+from attnsweep.config.engines import AXIS, Engines, is_engine_axis, named_engines, server_named
 from attnsweep.config.keys import MAPPING, POSITIVE, TEXT, Fields, Key, integer, listed, section
 from attnsweep.config.nodes import Node, switch_of
 from attnsweep.engines import endpoint
-from attnsweep.engines.base import Engine, is_typo
+from attnsweep.engines.base import is_typo
+from attnsweep.engines.known import SERVERS
 from attnsweep.models.shapes import is_shape, shape_config
 from attnsweep.schema.suite import AUTO, Setup, Speculation, plain_name
 
@@ -131,19 +133,19 @@ def _key(fields: Fields) -> str:
 
 
 def read_axes(
-    matrix: Node, base: Setup, engine: Engine, beside: Callable[[str], str], mistakes: Mistakes
+    matrix: Node, base: Setup, engines: Engines, beside: Callable[[str], str], mistakes: Mistakes
 ) -> tuple[dict[str, list[Value]], dict[str, bool]]:
     """The values that could be read. Also the keys that lost any, each with whether it had variants."""
     entries = mistakes.result(matrix.entries) or {}
-    is_variants = {key: _has_variants(key, node, engine) for key, node in entries.items()}
+    is_variants = {key: _has_variants(key, node, engines) for key, node in entries.items()}
     read: dict[str, tuple[str, list[Value]] | None] = {}
-    lost, placeholders = {}, engine.placeholders(base)
+    lost, placeholders = {}, engines.first.placeholders(base)
     for key in sorted(entries, key=lambda key: not is_variants[key]):  # their commands may take other axes
         before = len(mistakes)
-        found = read[key] = mistakes.result(_axis, key, entries[key], placeholders, engine, beside, mistakes)
+        found = read[key] = mistakes.result(_axis, key, entries[key], placeholders, engines, beside, mistakes)
         if is_variants[key] and found:
             placeholders += [
-                word for each in found[1] for word in engine.placeholders(changed(base, each.changes))
+                word for each in found[1] for word in engines.first.placeholders(changed(base, each.changes))
             ]
         if len(mistakes) > before:
             lost[key] = is_variants[key] and not (found and found[1])
@@ -164,19 +166,21 @@ def _is_sound(axis: str, values: list[Value], node: Node, earlier: Collection[st
     return True
 
 
-def _has_variants(key: str, node: Node, engine: Engine) -> bool:
-    own = [*engine.axes, *["speculation"] * bool(engine.speculation_methods)]
+def _has_variants(key: str, node: Node, engines: Engines) -> bool:
+    own = [*engines.axes, *["speculation"] * bool(engines.speculation_methods)]
     is_named = not (key.startswith("-") or _VARIABLE.fullmatch(key) or plain_name(key) in own)
     return is_named and isinstance(node.value, dict) and bool(node.value) and not is_range(key, node)
 
 
-def label_of(text: str, axis: str, engine: Engine) -> str:
+def label_of(text: str, axis: str, engines: Engines) -> str:
     """The one spelling of a value: on or off for a switch, and the engine's own word for its aliases."""
     if (switch := switch_of(text)) is not None:
         return "on" if switch else "off"
-    if axis in engine.axes:
-        return engine.axes[axis].spelling(text)
-    if axis == "speculation" and engine.speculation_methods:
+    if axis in engines.axes:
+        return engines.axes[axis].spelling(text)
+    if axis == AXIS and engines.first in SERVERS and (name := server_named(text)):
+        return name
+    if axis == "speculation" and engines.speculation_methods:
         return METHOD_ALIASES.get(plain_name(text), plain_name(text))
     return Redactor().text(text)
 
@@ -185,7 +189,7 @@ def _axis(
     key: str,
     node: Node,
     in_commands: list[str],
-    engine: Engine,
+    engines: Engines,
     beside: Callable[[str], str],
     mistakes: Mistakes,
 ) -> tuple[str, list[Value]]:
@@ -193,47 +197,55 @@ def _axis(
         return mistakes.results(read, node.items())
 
     name, placeholders = plain_name(key), {plain_name(word): word for word in in_commands}
-    if _has_variants(key, node, engine):
+    if engines.first in SERVERS and is_engine_axis(key, node):
+        return name, mistakes.results(lambda each: _engine(*each), named_engines(node))
+    if _has_variants(key, node, engines):
         return key, mistakes.results(
-            lambda each: _variant(key, each[0], each[1], engine), node.entries().items()
+            lambda each: _variant(key, each[0], each[1], engines), node.entries().items()
         )
     if key.startswith("-"):
         flag = flag_name(key)
         return flag, values(lambda item: Value(_data_label(item), {"args": {flag: _flag_value(item)}}))
     if variable := _VARIABLE.fullmatch(key):
         return f"env.{variable[1]}", values(functools.partial(_variable, variable[1]))
-    if name in engine.axes:
-        return name, values(lambda item: _option(name, item, engine))
-    if name == "speculation" and engine.speculation_methods:
-        return name, values(lambda item: _speculation(item, engine))
+    if name in engines.axes:
+        return name, values(lambda item: _option(name, item, engines))
+    if name == "speculation" and engines.speculation_methods:
+        return name, values(lambda item: _speculation(item, engines))
     if is_range(key, node):
-        return name, [Value(label, {name: each}) for label, each in versions_in(node, engine, beside).items()]
+        return name, [
+            Value(label, {name: each}) for label, each in versions_in(node, engines.first, beside).items()
+        ]
     if name in KEY_AXES and name not in placeholders:
         return name, values(
             lambda item: Value(Redactor().text(item.text()), {name: SETUP_KEYS[name].read(item)})
         )
     if name in placeholders:
-        return placeholders[name], values(lambda item: _filling(placeholders[name], item, engine))
-    speculation = ["speculation"] if engine.speculation_methods else []
-    known = [*engine.axes, *placeholders, *speculation, *KEY_AXES]
-    raise UserError(f"{node.place}: unknown axis '{key}'. {suggest(name, known)} {engine.other_axes}")
+        return placeholders[name], values(lambda item: _filling(placeholders[name], item, engines))
+    speculation = ["speculation"] if engines.speculation_methods else []
+    known = [*engines.axes, *placeholders, *speculation, *KEY_AXES]
+    raise UserError(f"{node.place}: unknown axis '{key}'. {suggest(name, known)} {engines.first.other_axes}")
 
 
-def _variant(axis: str, label: str, node: Node, engine: Engine) -> Value:
-    return Value(label_of(label, axis, engine), read_setup(Fields(node, SETUP_KEYS)))
+def _variant(axis: str, label: str, node: Node, engines: Engines) -> Value:
+    return Value(label_of(label, axis, engines), read_setup(Fields(node, SETUP_KEYS)))
+
+
+def _engine(name: str, own: Node | None) -> Value:
+    return Value(name, {AXIS: name} | (read_setup(Fields(own, SETUP_KEYS)) if own else {}))
 
 
 def _variable(name: str, node: Node) -> Value:
     return Value(_data_label(node), {"env": {} if node.value is None else {name: _env_text(node)}})
 
 
-def _filling(placeholder: str, node: Node, engine: Engine) -> Value:
-    label, text = label_of(node.text(), plain_name(placeholder), engine), node.text()
+def _filling(placeholder: str, node: Node, engines: Engines) -> Value:
+    label, text = label_of(node.text(), plain_name(placeholder), engines), node.text()
     return Value(label, {"options": {placeholder: label if switch_of(text) is not None else text}})
 
 
-def _option(axis: str, node: Node, engine: Engine) -> Value:
-    label, spec = label_of(node.text(), axis, engine), engine.axes[axis]
+def _option(axis: str, node: Node, engines: Engines) -> Value:
+    label, spec = label_of(node.text(), axis, engines), engines.axes[axis]
     if plain_name(label) == AUTO and AUTO not in spec.values:
         return Value(AUTO, {})
     if not spec.takes(label):
@@ -241,16 +253,16 @@ def _option(axis: str, node: Node, engine: Engine) -> Value:
     return Value(label, {"options": {axis: label}})
 
 
-def _speculation(node: Node, engine: Engine) -> Value:
+def _speculation(node: Node, engines: Engines) -> Value:
     fields = SPECULATION.read(node if isinstance(node.value, dict) else Node({"method": node}, node.place))
     if "method" not in fields:
-        raise node.error(f"'method' is missing. Choose from: {', '.join(engine.speculation_methods)}.")
-    label = label_of(fields["method"], "speculation", engine)
+        raise node.error(f"'method' is missing. Choose from: {', '.join(engines.speculation_methods)}.")
+    label = label_of(fields["method"], "speculation", engines)
     if label in ("off", AUTO):
         return Value(label, {"speculation": None})
     method = "ngram" if label == "on" else label
-    methods = engine.speculation_methods
-    if method not in methods and (not engine.takes_other_methods or is_typo(method, ["off", *methods])):
+    methods = engines.speculation_methods
+    if method not in methods and (not engines.takes_other_methods or is_typo(method, ["off", *methods])):
         raise node.error(f"unknown method '{label}'. {suggest(label, ['off', *methods])}")
     if methods.get(method) and "model" not in fields and "subfolder" not in fields.get("extra", {}):
         raise node.error(f"{method} needs a model: {{method: {method}, model: NAME}}.")
@@ -283,9 +295,9 @@ def _env_text(node: Node) -> str:
     return str(int(data)) if isinstance(data, bool) else "" if node.value == "" else node.text()
 
 
-def known_label(node: Node, axis: str, known: Sequence[str], engine: Engine) -> str:
+def known_label(node: Node, axis: str, known: Sequence[str], engines: Engines) -> str:
     text = "default" if node.value is None else node.text()
-    label = text if text in known else label_of(text, axis, engine)
+    label = text if text in known else label_of(text, axis, engines)
     if label not in known:
         raise node.error(f"not a value of this axis. {suggest(label, known)}")
     return label

@@ -5,6 +5,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from attnsweep.base.errors import suggest
+from attnsweep.config.engines import Engines
 from attnsweep.config.keys import (
     POSITIVE,
     SHARE,
@@ -65,14 +66,14 @@ def with_references(
     cells: list[Cell], chosen: dict[str, Node], axes: dict[str, list[str]]
 ) -> tuple[list[Cell], list[Cell]]:
     """The cells, each naming its reference, and the references that the matrix lacks."""
-    candidates, model = cells, None
+    candidates, model = sorted(cells, key=lambda cell: bool(cell.setup.lacks)), None
     for axis, node in chosen.items():
         if axis == "model" and axis not in axes:
             model = node.text()
             continue
         if axis not in axes:
             raise node.error(f"not an axis. {suggest(axis, [*axes, 'model'])}")
-        label = known_label(node, axis, axes[axis], engine_of(cells[0].setup))
+        label = known_label(node, axis, axes[axis], Engines.of(cells))
         candidates = [cell for cell in candidates if cell.labels[axis] == label]
         if not candidates:
             raise node.error("the runner excludes every such cell.")

@@ -15,6 +15,7 @@ from attnsweep.base.redact import HIDDEN, with_folders
 from attnsweep.config.accuracy import ACCURACY, NAMES, read_accuracy
 from attnsweep.config.builds import located
 from attnsweep.config.cells import missing_programs, read_cells
+from attnsweep.config.engines import ENGINE, Engines, with_engine_axis
 from attnsweep.config.keys import (
     POSITIVE,
     SECONDS,
@@ -42,7 +43,7 @@ from attnsweep.config.rules import (
 )
 from attnsweep.config.speculation import with_acceptance
 from attnsweep.config.yamlfile import read_yaml, with_setting
-from attnsweep.engines.known import DEFAULT, ENGINES, engine_of
+from attnsweep.engines.known import DEFAULT
 from attnsweep.models import shape_tokenizer
 from attnsweep.models.shapes import own_source, shape_config
 from attnsweep.schema.suite import (
@@ -57,7 +58,6 @@ from attnsweep.schema.suite import (
 )
 
 REQUIRED = ("model", "workloads")
-ENGINE_ALIASES = {"llama.cpp": "llamacpp"}
 
 
 def _profiling(node: Node) -> str:
@@ -85,7 +85,7 @@ _PLAIN_KEYS = {
     "side_by_side": SWITCH.doc("Whether servers start together and take turns.", default=True),
 }
 RUNNER_KEYS = {
-    "engine": choice(ENGINES, ENGINE_ALIASES).doc("What serves the model.", default=DEFAULT),
+    "engine": ENGINE.doc("What serves the model. Several are an axis.", default=DEFAULT),
     **SETUP_KEYS,
     "tokenizer": TEXT.doc("A hub id, folder or tokenizer.json. By default, the model's."),
     "matrix": read_later({"type": "object"}).doc("Axes, whose combinations are the cells to compare."),
@@ -165,7 +165,7 @@ def _runner(root: Node, path: Path, settings: Sequence[str], mistakes: Mistakes)
     # As in Compose files, keys that start with x- are a place for anchors.
     root = Node({key: node for key, node in root.entries().items() if not key.startswith("x-")}, str(path))
     root = with_secret_variables(mistakes.result(with_pins, root, find) or root)
-    suite = replace(_suite(root, path, find, mistakes), folder=find.working_folder)
+    suite = replace(_suite(with_engine_axis(root), path, find, mistakes), folder=find.working_folder)
     document = root.data() | ({FOLDERS_KEY: find.used} if find.used else {})
     return Runner(path, suite, document, tuple(dict.fromkeys(lacking_secrets(root))))
 
@@ -173,13 +173,13 @@ def _runner(root: Node, path: Path, settings: Sequence[str], mistakes: Mistakes)
 def select_cells(suite: Suite, choices: Sequence[str]) -> list[Cell]:
     """The cells that match every axis named. Two values for one axis mean either."""
     wanted: dict[str, set[str]] = {}
-    engine = engine_of(suite.cells[0].setup)
+    engines = Engines.of(suite.cells)
     for only in choices:
         given, equals, values = only.partition("=")
         if not equals or (axis := spelling(given, suite.axes)) not in suite.axes:
             raise UserError(f"--only {only}: expected AXIS=VALUE. {suggest(given, suite.axes)}")
         for value in values.split(","):
-            label = known_label(Node(value, f"--only {only}"), axis, suite.axes[axis], engine)
+            label = known_label(Node(value, f"--only {only}"), axis, suite.axes[axis], engines)
             wanted.setdefault(axis, set()).add(label)
     cells = [cell for cell in suite.cells if all(cell.labels[axis] in wanted[axis] for axis in wanted)]
     if not cells:
@@ -204,7 +204,8 @@ def _suite(root: Node, path: Path, beside: Finder, mistakes: Mistakes) -> Suite:
     if mistakes:  # what follows needs every part
         mistakes.add(*missing_programs([_located(cell, beside) for cell in cells], path))
         mistakes.refuse()
-    cells = [with_acceptance(cell, points, fields["workloads"]) for cell in cells]
+    engines = Engines.of(cells)
+    cells = [with_acceptance(cell, engines, points, fields["workloads"]) for cell in cells]
     cells, references = with_references(cells, chosen, axes) if checks.enabled else (cells, [])
     if gate.axis is not None and len(axes.get(gate.axis, [])) < 2:
         raise fields.error(
@@ -215,7 +216,7 @@ def _suite(root: Node, path: Path, beside: Finder, mistakes: Mistakes) -> Suite:
     return Suite(
         **fields.only(_PLAIN_KEYS),
         **launches,
-        engine=fields.get("engine", DEFAULT),
+        engine=cells[0].setup.engine or DEFAULT,
         model=fields["model"],
         tokenizer=beside(fields["tokenizer"]) if "tokenizer" in fields else None,
         shape_tokenizer=shape_tokenizer.VERSION,

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from attnsweep.config.engines import Engines
 from attnsweep.config.nodes import Node
 from attnsweep.engines.known import engine_of
 from attnsweep.engines.parts import Needs
@@ -13,7 +14,7 @@ from attnsweep.schema.workload import RANDOM_TOKENS
 _SIMULATED_RATE = 0.42  # of the draft tokens
 
 
-def with_acceptance(cell: Cell, points: Sequence[Point], workloads: Node) -> Cell:
+def with_acceptance(cell: Cell, engines: Engines, points: Sequence[Point], workloads: Node) -> Cell:
     """Dummy weights loop, so left to themselves they would accept nearly every draft."""
     setup, engine = cell.setup, engine_of(cell.setup)
     if engine.simulated_acceptance(setup):
@@ -24,7 +25,11 @@ def with_acceptance(cell: Cell, points: Sequence[Point], workloads: Node) -> Cel
     if not (speculation := setup.speculation):
         return cell
     has_turns = any(point.workload.conversational for point in points)
-    if speculation.method in engine.drafts_from_text and not has_turns:
+    rivals = [
+        each for each in engines.each if each is engine or speculation.method in each.speculation_methods
+    ]
+    # Engines that are compared must come by their acceptance in one way.
+    if all(speculation.method in each.drafts_from_text for each in rivals) and not has_turns:
         speculation = replace(speculation, forced=True)
     else:
         length = round(1 + _SIMULATED_RATE * speculation.tokens, 2)

@@ -6,12 +6,11 @@ from attnsweep.schema.notes import Note
 
 
 def release_caveats(results: Results) -> list[Note]:
-    if not (engine := ENGINES.get(results.engine or DEFAULT)):
-        return []
     found: list[Note] = []
     for cell in results.cells:
         ran = cell.effective | ({"load_format": "dummy"} if cell.dummy_weights else {})
-        found += engine.evidence.caveats(ran, cell.versions)
+        if engine := ENGINES.get(results.engine_of(cell) or DEFAULT):
+            found += engine.evidence.caveats(ran, cell.versions)
     return list(dict.fromkeys(found))
 
 

@@ -26,7 +26,8 @@ from attnsweep.stats.intervals import Estimate
 
 _MOST_DIGITS = 4
 AS_A_FACTOR = 2.0
-_SOFTWARE = {"vllm": "vLLM", "flashinfer-python": "FlashInfer", "llamacpp": "llama.cpp"}
+_ENGINES = {"vllm": "vLLM", "sglang": "SGLang", "llamacpp": "llama.cpp"}
+_SOFTWARE = _ENGINES | {"flashinfer-python": "FlashInfer"}
 _DATASET_NAMES = {"random": "random tokens", "text": "natural text", "edit": "text to correct"}
 _CAUSES: dict[Category, str] = {
     "moe": "experts",
@@ -35,6 +36,7 @@ _CAUSES: dict[Category, str] = {
     "idle": "idle time",
 }
 _SAID = {
+    "engine": _ENGINES,
     "attention": {FLASH_ATTN: "FlashAttention", "flashinfer": "FlashInfer", "triton": "Triton"}
     | {name: f"FlashAttention {version}" for name, version in PINNED_FLASH_ATTN.items()},
     "speculation": {
@@ -220,14 +222,16 @@ def _in_every_cell(results: Results) -> list[str]:
 
 def software(cell: CellResult, engine: str | None) -> list[str]:
     """With their versions, and the engine first."""
-    known = {name: version for name, version in cell.versions.items() if name in _SOFTWARE}
+    # Another engine may be installed beside the one that served.
+    others = _ENGINES.keys() - {engine} if engine in _ENGINES else set()
+    known = {name: version for name, version in cell.versions.items() if name in _SOFTWARE.keys() - others}
     versions = {engine or "engine": cell.effective.get("engine_version")} | known
     return [f"{_SOFTWARE.get(name, name)} {version}" for name, version in versions.items() if version]
 
 
 def facts(results: Results) -> str:
     running = results.engine == "endpoint"  # its device is only the client's
-    versions = {each for cell in results.cells for each in software(cell, results.engine)}
+    versions = {each for cell in results.cells for each in software(cell, results.engine_of(cell))}
     day = re.match(r"(\d{4})-?(\d\d)-?(\d\d)", results.started)
     counts = results.launch_counts
     parts = [

@@ -10,8 +10,10 @@ from attnsweep.results.work import LIKE_CACHE_SHARE, LIKE_LOST_SHARE, LIKE_SHARE
 from attnsweep.schema.notes import note
 from attnsweep.schema.suite import plain_name
 
-# A setting may follow from asking for another, or from the model axis.
+_KEY_AXES = ("model", "engine", "version", "image")
+# A setting may follow from asking for another, or from one of those axes.
 _FOLLOWS_FROM = {
+    "engine_version": ("engine", "version", "image"),
     "flash_attn_version": ("attention",),
     "prefill_kernel": ("attention",),
     "decode_kernel": ("attention",),
@@ -84,7 +86,8 @@ def effective_differences(a: CellResult, b: CellResult) -> list[Difference]:
 
 def unasked_differences(a: CellResult, b: CellResult) -> list[Difference]:
     old, new = (
-        {**(cell.setup.args if cell.setup else {}), **cell.asked, "model": cell.labels.get("model")}
+        {**(cell.setup.args if cell.setup else {}), **cell.asked}
+        | {axis: cell.labels.get(axis) for axis in _KEY_AXES}
         for cell in (a, b)
     )
     asked = {

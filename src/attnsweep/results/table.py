@@ -265,6 +265,9 @@ class Results:
             device=self.device, engine=self.engine, model=model, tokenizer=self.tokenizer, seed=self.seed
         )
 
+    def engine_of(self, cell: CellResult) -> str | None:
+        return (cell.setup and cell.setup.engine) or self.engine
+
     def excludes(self, cell: CellResult) -> bool:
         """Whether the runner has no such cell. One that it has may still not have been run."""
         return self.planned is not None and cell.labels not in self.planned

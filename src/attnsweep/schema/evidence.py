@@ -15,6 +15,7 @@ _TITLES = {
 }
 MIXED = "+"  # joins the values of a setting in which a model's layers differ
 FLASH_ATTN, FLASH_ATTN_VERSION = "flash_attn", "flash_attn_version"  # a backend, and a setting of it
+LACKING = "lacking"  # the kind of failure of a cell whose engine has no such value, and so has no log
 PINNED_FLASH_ATTN = {"flash_attn3": "3", "flash_attn4": "4"}  # names for that backend at one version
 
 
@@ -45,6 +46,8 @@ class Failure(msgspec.Struct, frozen=True, kw_only=True):
     unsupported: bool = False  # the engine refused the configuration; nothing broke
 
     def describe(self, log_name: str = "server.log") -> str:
+        if self.kind == LACKING:
+            return f"{self.cause}."
         where = f'{log_name} line {self.line}: "{self.quote}"' if self.line else f"see {log_name}"
         return f"{self.cause} ({where}). {self.advice}".strip()
 

@@ -50,6 +50,7 @@ class Setup(Struct, frozen=True, kw_only=True, omit_defaults=True):
     speculation: Speculation | None = None
     args: dict[str, Any] = {}
     env: dict[str, str] = {}
+    lacks: str | None = None  # values of its cell that only another engine has, so it is never started
 
 
 class Cell(Struct, frozen=True, kw_only=True):

@@ -9,7 +9,7 @@ from attnsweep.engines.known import WORDINGS
 from attnsweep.logs.causes import first_in
 from attnsweep.logs.failures import diagnose
 from attnsweep.logs.lines import Log
-from attnsweep.schema.evidence import Failure
+from attnsweep.schema.evidence import LACKING, Failure
 from attnsweep.schema.requests import Measurement
 from attnsweep.servers.server import Server
 
@@ -82,4 +82,5 @@ def failure_of(error: ServerError, log: Log, exit_code: int | None, was_ready: b
         advice=advice,
         quote=logged.quote if logged else "",
         line=logged.line if logged else None,
+        unsupported=kind == LACKING,
     )

@@ -29,6 +29,13 @@ def dry_run(runner: Runner, cells: Sequence[Cell], say: Say, outline: Outline = 
     memory, grouping = _memory_notes(suite, inputs, launched), supposed_grouping(suite, inputs, launched)
     for cell in launched:
         engine = engine_of(cell.setup)
+        if cell.setup.lacks:
+            lines += [
+                "",
+                f"# {cell.name}",
+                f"# Unsupported: `engine: {engine.name}` has no `{cell.setup.lacks}`.",
+            ]
+            continue
         command = engine.command(cell.setup, inputs.needs[cell.name], _EXAMPLE_PORT)
         dummy = " (dummy weights)" if engine.dummy_weights(cell.setup) else ""
         lines += [

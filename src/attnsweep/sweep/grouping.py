@@ -70,7 +70,7 @@ class Grouping:
         self, suite: Suite, inputs: SweepInputs, setups: Mapping[str, Setup], room: Room, lessons: Lessons
     ) -> None:
         self.room, self.lessons = room, lessons
-        self._timed = [cell for cell in suite.cells if cell.name in setups]
+        self._timed = [cell for cell in suite.cells if cell.name in setups and not cell.setup.lacks]
         self.is_wanted = suite.side_by_side and len(suite.cells) > 1
         self._unknown = {
             name for name, setup in setups.items() if not (setup.url or engine_of(setup).sizing.gpus(setup))
@@ -93,6 +93,8 @@ class Grouping:
     def next_group(self, queue: Sequence[PlannedLaunch], held: Collection[str] = ()) -> Group:
         """`held` are the weights that are on the GPU already."""
         most = self.lessons.most_at_once
+        if lacking := next((each for each in queue if each.cell.setup.lacks), None):
+            return Group([lacking], "nothing")
         queue = queue[: 4 * _MOST_AT_ONCE]
         if (
             self.shares

@@ -18,7 +18,7 @@ from attnsweep.machine.environment import versions
 from attnsweep.profiling.capture import ProfileTaker, profile_taker
 from attnsweep.results.status import launch_status
 from attnsweep.schema.accuracy import Probes
-from attnsweep.schema.evidence import Effective, Failure
+from attnsweep.schema.evidence import LACKING, Effective, Failure
 from attnsweep.schema.launch import Launch, Window
 from attnsweep.schema.notes import Note, note
 from attnsweep.schema.profile import Profile
@@ -79,7 +79,7 @@ class LiveLaunch:
         (self._command, seated), self._seat = commands, seat
         url = self.setup.url or f"http://{HOST}:{self.port}"
         self.target = Target(base_url=url, headers=bearer(engine.api_key(self.setup)))
-        if not self.setup.url:
+        if not (self.setup.url or self.setup.lacks):
             with self.phase("import"):
                 started = self.site.servers.start(seated, engine.starting, seat.env, self.setup)
                 self.server = stack.enter_context(started)
@@ -94,6 +94,8 @@ class LiveLaunch:
 
     def poll(self) -> bool:
         """Whether it has become ready."""
+        if self.setup.lacks:
+            raise ServerError(LACKING, f"`engine: {self.engine.name}` has no `{self.setup.lacks}`")
         waited_s, timeout_s = time.monotonic() - self._began, self.site.job.suite.timeouts.start_s
         self.ready = bool(self.setup.url) or is_ready(self.server, self.target, waited_s, timeout_s)
         return self.ready

@@ -9,6 +9,7 @@ from attnsweep.report.document import Finding
 from attnsweep.report.findings.accuracy import accuracy_finding
 from attnsweep.report.findings.causes import cause
 from attnsweep.report.findings.effects import claim, doubts, exceptions, figures, reversal
+from attnsweep.report.findings.engines import rankings
 from attnsweep.report.findings.phrases import having, held_by_both, opening, place, sides
 from attnsweep.report.findings.speculation import breaking_even
 from attnsweep.report.wording import gain, varied
@@ -29,7 +30,9 @@ def findings(analysis: Analysis) -> list[Finding]:
     if not start:
         return []
     accuracy = accuracy_finding(results, start)
-    found = [_finding(analysis, own, start) for own in chosen[: _MOST - len(accuracy)]]
+    engines = rankings(analysis, chosen[0]) if chosen else []
+    found = [_finding(analysis, own, start) for own in chosen[: _MOST - len(accuracy) - len(engines)]]
+    found[1:1] = engines
     if chosen and len(found) + len(accuracy) < _FEWEST:
         found += _latency(results, chosen[0][0])
     return _each_caveat_once([*found, *accuracy])
@@ -66,7 +69,7 @@ def _finding(analysis: Analysis, own: Sequence[Effect], start: CellResult) -> Fi
 
 def _claims(results: Results, effect: Effect, start: CellResult, depends_on: Sequence[str] = ()) -> list[str]:
     """The first names the settings that it depends on, and those in which it departs from `start`."""
-    named = {*effect.unlike(start.labels), *depends_on, *["kv_cache"] * is_of_the_backends(effect)}
+    named = {*effect.unlike(start.labels), *depends_on, *["kv_cache", "engine"] * is_of_the_backends(effect)}
     if effect.axis == "kv_cache" and "attention" in varied(
         results
     ):  # each backend has its own kernels for it

@@ -11,6 +11,7 @@ from attnsweep.report.document import Block, Finding, Findings
 from attnsweep.report.findings.accuracy import accuracy_finding, kl_figure
 from attnsweep.report.findings.causes import cause
 from attnsweep.report.findings.effects import claim, doubts
+from attnsweep.report.findings.engines import Side, ranking
 from attnsweep.report.findings.opening import findings_on
 from attnsweep.report.findings.phrases import better, described, held, held_by_both, place
 from attnsweep.report.findings.picture import main_picture
@@ -30,7 +31,8 @@ def answer(lead: Part, parts: Sequence[Part]) -> list[Block]:
     beside = [
         part for part in parts if part is not lead and (part.host, part.model) == (lead.host, lead.model)
     ]
-    hosts = on_each_host(lead, parts)
+    everywhere = on_each_host(lead, parts)
+    hosts = [each for each in everywhere if each[0].results.engine == lead.results.engine]
     backends, *fp8 = findings_on(lead.analysis, ["attention", *["kv_cache"] * bool(_of_fp8(lead))])
     found = [
         backends,
@@ -38,6 +40,7 @@ def answer(lead: Part, parts: Sequence[Part]) -> list[Block]:
         *([_with_larger_gain(fp8[0], lead, beside)] if fp8 else _fp8_elsewhere(beside)),
         *_accuracy(lead, parts),
         *_releases(lead, [each for each in hosts if each[0].gpu == lead.gpu and each[0].release]),
+        *_other_engines(lead, everywhere),
         *_other_gpus(lead, [each for each in hosts if each[0].gpu != lead.gpu]),
     ]
     under_fp8 = replace(lead.analysis, effects=replace(lead.analysis.effects, every=lead.backends))
@@ -178,6 +181,18 @@ def _releases(lead: Part, hosts: Sequence[tuple[Part, Effect]]) -> Iterator[Find
         if len({part.folder for part, _ in hosts}) > 1:
             caveats.append(f"{UNPAIRED} So a change may not be the release's doing.")
         yield Finding(f"{before} {newest}", " ".join(detail), " ".join(caveats))
+
+
+def _other_engines(lead: Part, hosts: Sequence[tuple[Part, Effect]]) -> Iterator[Finding]:
+    """Each with its newest release on this GPU, against the lead's engine in the same run if possible."""
+    here = [(part, effect) for part, effect in hosts if part.gpu == lead.gpu and part.release]
+    by_engine = grouped((part.results.engine, (part, effect)) for part, effect in here)
+    ours = by_engine.pop(lead.results.engine, [])
+    for other, *_ in by_engine.values() if ours else ():
+        both = [next((each for each in ours if each[0].folder == other[0].folder), ours[0]), other]
+        found = ranking(*(Side(part.release, part.results, effect) for part, effect in both))
+        caveats = [*_doubts(both), *[UNPAIRED] * (both[0][0].folder != other[0].folder)]
+        yield Finding(found.claim, f"{found.detail} {_sources(both)}", " ".join(caveats))
 
 
 def _other_gpus(lead: Part, hosts: Sequence[tuple[Part, Effect]]) -> Iterator[Finding]:

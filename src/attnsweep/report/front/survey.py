@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from attnsweep.base.groups import grouped
 from attnsweep.compare.effects import Effect, is_of_the_backends, is_under_fp8
 from attnsweep.compare.runs import by_release, engine_version, in_order
+from attnsweep.engines.known import DEFAULT
 from attnsweep.report.analysis import Analysis, analyse
 from attnsweep.report.wording import software
 from attnsweep.results.table import CellResult, Results
@@ -56,7 +57,7 @@ class Part:
 
 
 def parts_of(analyses: Mapping[str, Analysis]) -> list[Part]:
-    """Those of the newest release come first, and of them the largest."""
+    """Those of vLLM's newest release come first, and of them the largest."""
     parts = []
     for folder, analysis in analyses.items():
         axes = analysis.results.axes
@@ -68,10 +69,11 @@ def parts_of(analyses: Mapping[str, Analysis]) -> list[Part]:
     return sorted((part for part in parts if part.analysis.effects.start), key=_precedence, reverse=True)
 
 
-def _precedence(part: Part) -> tuple[list[int], int, int, str]:
+def _precedence(part: Part) -> tuple[bool, list[int], int, int, str]:
     results = part.results
     rows = [row for row in results.rows if row.ranked]
-    return _newness(part), len({row.cell.name for row in rows}), len(rows), results.started
+    is_usual = results.engine == DEFAULT
+    return is_usual, _newness(part), len({row.cell.name for row in rows}), len(rows), results.started
 
 
 def _newness(part: Part) -> list[int]:

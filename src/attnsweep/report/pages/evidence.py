@@ -52,7 +52,7 @@ def environment(results: Results) -> Section:
     ]
     for cell in [cell for cell in results.cells if cell.effective] or results.cells:
         version = cell.effective.get("engine_version")
-        software = ({results.engine or "engine": version} if version else {}) | cell.versions
+        software = ({results.engine_of(cell) or "engine": version} if version else {}) | cell.versions
         facts.append("Software: " + ", ".join(f"{name} {version}" for name, version in software.items()))
     total_s = sum(results.phases_s.values()) or 1
     spent = [

@@ -24,7 +24,7 @@ def first_few(items: Iterable[_Item], most: int, plural: str) -> tuple[list[_Ite
 def provenance(results: Results, *, intervals: bool = True) -> str:
     """The caption with the engine's version, so that a picture can stand alone."""
     said = caption(results, intervals=intervals)
-    versions = {each for cell in results.cells for each in software(cell, results.engine)}
+    versions = {each for cell in results.cells for each in software(cell, results.engine_of(cell))}
     unsaid = sorted((each for each in versions if each not in said), reverse=True)
     return f"{said} {', '.join(unsaid)}." if unsaid else said
 

@@ -1,0 +1,45 @@
+"""Whether the attention backends rank alike under two engines."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from attnsweep.compare.effects import Effect, is_of_the_backends, rank_alike
+from attnsweep.report.analysis import Analysis
+from attnsweep.report.document import Finding
+from attnsweep.report.findings.effects import claim, doubts
+from attnsweep.report.wording import label_name
+from attnsweep.results.table import Results
+
+_VERDICTS = {
+    True: "The backends rank alike in {} and {}.",
+    False: "The backends rank differently in {} and {}.",
+    None: "These launches can't show whether the backends rank alike in {} and {}.",
+}
+
+
+class Side(NamedTuple):
+    name: str  # of its engine
+    results: Results
+    backends: Effect
+
+
+def ranking(first: Side, other: Side) -> Finding:
+    said = _VERDICTS[rank_alike(first.backends, other.backends)].format(first.name, other.name)
+    detail = (f"In {each.name}, {claim(each.results, each.backends)}" for each in (first, other))
+    caveats = (line for each in (first, other) for line in doubts(each.results, [each.backends]))
+    return Finding(said, " ".join(detail), "\n".join(dict.fromkeys(caveats)))
+
+
+def rankings(analysis: Analysis, own: Sequence[Effect]) -> list[Finding]:
+    """Of a run with an engine axis, at the settings of its first finding."""
+    first = own[0]
+    others = [
+        each
+        for each in analysis.effects.every
+        if each.is_like(first) and each.unlike(first.context) == ["engine"]
+    ]
+    sides = [
+        Side(label_name("engine", each.context["engine"]), analysis.results, each)
+        for each in ([first, *others] if others and is_of_the_backends(first) else [])
+    ]
+    return [ranking(sides[0], each) for each in sides[1:2]]
