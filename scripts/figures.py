@@ -18,6 +18,7 @@ from attnsweep.results.table import Results
 
 ROOT = Path(__file__).parents[1]
 THROUGHPUT = "output_throughput"
+_SIDES = (("flashinfer", "flash_attn"), ("fp8", "bf16"), ("0.36.0", "0.35.0"))
 MARKED = re.compile(r"(<!-- figures: ([\w-]+) -->\n).*?(<!-- end -->)", re.S)
 
 
@@ -32,14 +33,14 @@ def pairs(run: str) -> list[Comparison]:
 
 
 def pair_at(run: str, axis: str, point: str, **labels: str) -> Comparison:
-    """FlashInfer over FlashAttention, or FP8 over bf16, between the two cells that have these labels."""
+    """One of _SIDES, the first over the second, between the two cells that have these labels."""
     (found,) = (
         pair
         for pair in pairs(run)
         if (pair.contrast.axis, pair.rows[0][0].point) == (axis, point)
         and labels.items() <= pair.rows[0][0].cell.labels.items()
     )
-    assert (found.contrast.value, found.contrast.base) in (("flashinfer", "flash_attn"), ("fp8", "bf16"))
+    assert (found.contrast.value, found.contrast.base) in _SIDES
     return found
 
 
@@ -64,6 +65,22 @@ def lead(pair: Comparison, verdict: str) -> str:
 def bullets(*items: str) -> str:
     return "\n".join(
         textwrap.fill(f"- {each}", 120, subsequent_indent="  ", break_on_hyphens=False) for each in items
+    )
+
+
+def newest() -> str:
+    at = functools.partial(pair_at, "h100-0.36.0-releases", point="chat/c32")
+    before, now = (at("attention", version=each) for each in ("0.35.0", "0.36.0"))
+    assert now.verdict(THROUGHPUT) not in ("better", "worse"), "reword the README on 0.36"
+    ratio = now.ratios[THROUGHPUT]
+    graphs, eager = (at("version", attention="flash_attn", cuda_graphs=each) for each in ("on", "off"))
+    return bullets(
+        "**With CUDA graphs, either backend will do.** FlashInfer's throughput is "
+        f"{ratio.value:.3f} times ({ratio.low:.3f} to {ratio.high:.3f}) FlashAttention 4's. On 0.35 it led "
+        f"FlashAttention 3 by {lead(before, 'better')}, and FlashAttention has since gained "
+        f"{lead(graphs, 'better')}.",
+        "**Without CUDA graphs, FlashAttention has become slower.** With 0.35 and FlashAttention 3 it is "
+        f"{lead(eager, 'worse')} faster than with 0.36 and FlashAttention 4. The cause is CPU overhead.",
     )
 
 
@@ -142,6 +159,7 @@ def explained_gaps() -> str:
 
 
 BLOCKS: dict[str, Callable[[], str]] = {
+    "newest": newest,
     "backends": backends,
     "fp8-gains": fp8_gains,
     "lead-by-host": lead_by_host,

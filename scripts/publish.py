@@ -4,6 +4,7 @@ The same command goes on where it stopped. docs/publishing.md says more.
 """
 
 import argparse
+import json
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,10 +15,11 @@ from attnsweep.base.errors import ExitCode, UserError, naming, suggest
 from attnsweep.base.programs import package_versions
 from attnsweep.base.text import clock
 from attnsweep.cli import exit_after
-from attnsweep.cli.refusals import refuse_a_run
+from attnsweep.cli.refusals import refuse_the_folder, refuse_the_place
 from attnsweep.cli.report import report
 from attnsweep.cli.run import budget_of
 from attnsweep.cli.run_sweep import has_failed, run_and_report, runner_for, tune_and_report
+from attnsweep.config.runner import load_runner
 from attnsweep.engines.vllm.host import find_vllm
 from attnsweep.engines.vllm.release import numbers
 from attnsweep.engines.vllm.tested import NEWEST, RELEASES
@@ -57,10 +59,11 @@ def main(arguments: Sequence[str] | None = None) -> ExitCode:
             raise UserError(f"there is no published run called '{name}'. {suggest(name, RUNNERS)}")
     steps = []
     for name in (name for name in RUNNERS if name in (asked.runs or RUNNERS)):
-        settings = [f"matrix.version=[{_before(release)}, {release}]"] if name == "releases" else []
+        out = asked.out / f"{_short(gpu)}-{release}-{name}"
+        settings = [f"matrix.version={_builds(release, out)}"] if name == "releases" else []
         settings += [setting for run, setting in map(_aimed, asked.set) if run in (None, name)]
         with naming(name):
-            steps.append(_step(name, settings, asked.out / f"{_short(gpu)}-{release}-{name}", gpu, budget))
+            steps.append(_step(name, settings, out, gpu, budget))
     print("\n".join(_plan(steps)), flush=True)
     if asked.dry_run:
         return ExitCode.FINE
@@ -111,6 +114,13 @@ def _first_of(release: tuple[int, ...]) -> str:
     return ".".join(map(str, (*release, 0)))
 
 
+def _builds(release: str, out: Path) -> str:
+    """A run that has begun keeps its own, since an offline host names them by their programs."""
+    if is_run(out) and (stored := out / "runner.yaml").is_file():
+        return json.dumps(load_runner(str(stored)).document["matrix"]["version"])
+    return f"[{_before(release)}, {release}]"
+
+
 def _before(release: str) -> str:
     if not (earlier := [each for each in RELEASES if each < numbers(release)]):
         raise UserError(f"attnsweep knows no release before vLLM {release}. Name the other runs.")
@@ -137,11 +147,13 @@ def _step(name: str, settings: list[str], out: Path, gpu: str, budget: Budget) -
     if name == "tune":
         refuse_other_tuning(out, job.suite, job.redactor())
         return Step(name, job, 0.0 if _is_tuned(job) else tuning_forecast(job.suite, inputs, job.cells)[0])
-    refuse_a_run(job, has_folder=True)
+    refuse_the_folder(job, out)
     if not (left_s := time_left_s(job, inputs)) and has_failed(open_results(out), job.cells):
         raise UserError(
             f"a configuration in {out} failed its checks. See its report, and remove it to try again."
         )
+    if left_s:
+        refuse_the_place(runner, job.cells)
     return Step(name, job, left_s)
 
 

@@ -102,3 +102,9 @@ def test_mistakes_are_refused(publish, monkeypatch, words, said):
     monkeypatch.setattr(publish, "find_vllm", lambda _: None)
     with pytest.raises(UserError, match=said):
         publish.main(words)
+
+
+def test_the_published_releases_are_reused_on_a_machine_that_lacks_their_builds(publish, monkeypatch, capsys):
+    monkeypatch.setattr(publish, "_host", lambda _: ("NVIDIA H100 80GB HBM3", "0.36.0"))
+    assert publish.main(["releases", "--dry-run"]) == ExitCode.FINE
+    assert re.search(r"h100-0.36.0-releases +finished", capsys.readouterr().out)

@@ -63,7 +63,7 @@ def test_the_front_page_takes_another_engine_for_no_release_of_vllm(monkeypatch)
     for module in (picture, between):
         monkeypatch.setattr(module, "ratio_chart", lambda *_, **__: [])
     page = to_markdown(index({"engines": analyse(both(sglang=0.9, vllm=1.1))}))
-    assert "These results are for m (dummy weights) on GPU with vLLM 0.36.0." in page
+    assert "These results are for m (dummy weights) on GPU with vLLM 0.36.0," in page
     assert "Only vLLM 0.36.0 was measured in this way" in page
     assert "The backends rank differently in vLLM 0.36.0 and SGLang 1.0.1." in page
     assert "In SGLang 1.0.1, FlashAttention is 11.1% faster than FlashInfer" in page

@@ -110,6 +110,13 @@ def test_what_fp8_gains_is_taken_from_another_run_or_said_to_be_unmeasured():
     assert about("gains in speed was not measured", wide, replace(MATRIX, device="A100"))
 
 
+def test_what_a_narrow_run_of_the_newest_release_leaves_open_is_taken_from_an_earlier_and_dated():
+    older = run("older", *pair(1.05, "0.35.0"), served("flashinfer", 0.7, "0.35.0", kv_cache="bf16"))
+    narrow = run("narrow", *pair(1.1))
+    assert about("FP8 cache is 50% faster", narrow, older).claim.startswith("On the earlier vLLM 0.35.0, ")
+    assert "at concurrency 8 only" in front(narrow, older)[0].blocks[0]
+
+
 def test_a_larger_gain_from_fp8_in_another_run_is_added_and_a_smaller_is_not():
     def gaining(times):
         rows = (

@@ -20,7 +20,7 @@ def refuse_a_run(job: Job, has_folder: bool, where: Where = HERE) -> None:
     with Mistakes() as mistakes:
         mistakes.result(refuse_the_place, job.runner, job.cells, where)
         if has_folder:
-            _refuse_the_folder(job, job.out)
+            refuse_the_folder(job, job.out)
 
 
 def refuse_the_place(runner: Runner, cells: Sequence[Cell], where: Where = HERE) -> None:
@@ -45,7 +45,7 @@ def _against_a_cluster(cells: Sequence[Cell]) -> Iterator[UserError]:
         yield UserError("--ray needs attnsweep's `ray` extra: pip install '.[ray]' in its checkout.")
 
 
-def _refuse_the_folder(job: Job, out: Path) -> None:
+def refuse_the_folder(job: Job, out: Path) -> None:
     if is_tuning(out):
         raise UserError(f"{out} holds a tuning. Resume it with `attnsweep tune`, or choose another --out.")
     refuse_other_files(out)

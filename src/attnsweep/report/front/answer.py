@@ -1,6 +1,6 @@
 """The front page's answer: which backend is faster under FP8, when, and what FP8 gains and costs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from attnsweep.base.groups import grouped
@@ -24,22 +24,33 @@ UNPAIRED = (
     "Separate runs are unpaired: each ratio was measured within one run, but the machines, loads and "
     "software may differ from one run to the next."
 )
+_NO_FP8 = Finding(
+    "What FP8 gains in speed was not measured.",
+    "No finished run of this model on this GPU has both an FP8 cache and another.",
+)
 
 
 def answer(lead: Part, parts: Sequence[Part]) -> list[Block]:
     """`lead` has both backends under FP8."""
-    beside = [
-        part for part in parts if part is not lead and (part.host, part.model) == (lead.host, lead.model)
-    ]
+    alike = [part for part in parts if part is not lead and part.kind == lead.kind]
+    beside = [part for part in alike if part.release == lead.release]
+    earlier = [part for part in alike if part.release != lead.release]
     everywhere = on_each_host(lead, parts)
     hosts = [each for each in everywhere if each[0].results.engine == lead.results.engine]
     backends, *fp8 = findings_on(lead.analysis, ["attention", *["kv_cache"] * bool(_of_fp8(lead))])
     found = [
         backends,
-        *_largest_leads(beside),
-        *([_with_larger_gain(fp8[0], lead, beside)] if fp8 else _fp8_elsewhere(beside)),
+        *(
+            [*_largest_leads(beside), _with_larger_gain(fp8[0], lead, beside)]
+            if fp8
+            else [
+                *_newest(_largest_leads, beside, earlier),
+                *(_newest(_fp8_elsewhere, beside, earlier) or [_NO_FP8]),
+            ]
+        ),
         *_accuracy(lead, parts),
         *_releases(lead, [each for each in hosts if each[0].gpu == lead.gpu and each[0].release]),
+        *(findings_on(lead.whole, lead.release_axes)[:1] if lead.whole and len(hosts) > 1 else []),
         *_other_engines(lead, everywhere),
         *_other_gpus(lead, [each for each in hosts if each[0].gpu != lead.gpu]),
     ]
@@ -49,7 +60,8 @@ def answer(lead: Part, parts: Sequence[Part]) -> list[Block]:
 
 def _scope(lead: Part) -> str:
     weights = " (dummy weights)" * any(cell.dummy_weights for cell in lead.results.cells)
-    said = f"These results are for {lead.model}{weights} on {lead.host}."
+    load = f", {place(lead.results, lead.results.rows[0])} only" * (len(lead.results.points) == 1)
+    said = f"These results are for {lead.model}{weights} on {lead.host}{load}."
     return " ".join([said, *sentences(release_caveats(lead.results))])
 
 
@@ -65,6 +77,21 @@ def _with_its_settings(part: Part, cell: CellResult) -> str:
     """Such as "with a draft model ", for a run whose starting point the reader has not been told."""
     said = held(cell, [axis for axis in part.settings(cell) if axis not in ("attention", "kv_cache")])
     return said and f"{said} "
+
+
+def _newest(
+    find: Callable[[Sequence[Part]], list[Finding]], beside: Sequence[Part], earlier: Sequence[Part]
+) -> list[Finding]:
+    """For what a narrow run leaves open: from its own release, or else from the newest that has it."""
+    if found := find(beside):
+        return found
+    for release, parts in grouped((part.release, part) for part in earlier if part.release).items():
+        if found := find(parts):
+            return [
+                replace(each, claim=f"On the earlier {release}, {each.claim[0].lower()}{each.claim[1:]}")
+                for each in found
+            ]
+    return []
 
 
 def _largest_leads(parts: Sequence[Part]) -> list[Finding]:
@@ -123,8 +150,7 @@ def _with_larger_gain(found: Finding, lead: Part, beside: Sequence[Part]) -> Fin
 
 def _fp8_elsewhere(parts: Sequence[Part]) -> list[Finding]:
     if not (part := next(filter(_of_fp8, parts), None)):
-        why = "No finished run of this model on this GPU and release has both an FP8 cache and another."
-        return [Finding("What FP8 gains in speed was not measured.", why)]
+        return []
     (found,) = findings_on(part.analysis, ["kv_cache"])
     return [replace(found, detail=f"{found.detail} This is from {part.folder}.".lstrip())]
 
