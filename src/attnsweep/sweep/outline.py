@@ -20,7 +20,7 @@ from attnsweep.sweep.planners import winners_alone
 from attnsweep.sweep.run_folder import refuse_changes
 from attnsweep.sweep.shares import deal
 
-_REPORT_S_PER_ROW, _REPORT_S = 0.3, 5.0
+_REPORT_S_PER_ROW, _REPORT_S = 0.1, 5.0
 
 
 def sweep_outline(
