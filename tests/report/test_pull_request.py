@@ -91,3 +91,12 @@ def test_a_candidate_that_the_budget_did_not_reach_has_not_failed():
     unfinished = note("unfinished", launches="3 launches", count=1, total=2, is_sure=True)
     code, text = judged(row("a"), axes={"x": ["a", "b"]}, unfinished=unfinished)
     assert (code, text.split("\n")[0]) == (3, "### Inconclusive")
+
+
+def test_a_loss_of_throughput_leads_though_another_regression_comes_first():
+    slow_to_start = row("b", figures={TTFT: times(1.5)})
+    rules = GateRules(axis="x", metrics=[RATE, TTFT])
+    results = table(row("a"), slow_to_start, row("c", times(1.25)), gate=rules, asked_launches=3)
+    tally = to_markdown(pull_request(results, gate_candidates(results))[:1])
+    assert "Regression in 2 of 2" in tally
+    assert "candidate 2's output throughput" in tally

@@ -63,6 +63,7 @@ def pull_request(results: Results, verdicts: dict[str, Verdict], also: Sequence[
         for context, points in _points(results, label, verdict).items()
     ]
     sections, has_contexts = [], len({context for *_, context, _ in parts}) > 1
+    with_less_throughput = []
     for name, verdict, context, points in parts:
         own = [check for point in points for check in point.checks]
         own += [check for check in verdict.checks if check.point == "all"]
@@ -72,10 +73,14 @@ def pull_request(results: Results, verdicts: dict[str, Verdict], also: Sequence[
         word = _REGRESSION if is_slower else _WORDS[outcome.exit_code]
         title = word + (f": {', '.join(which)}" if which else "")
         sections.append(Section(title, list(_comparison(name, outcome, points, also)), level=3))
+        if any((check.outcome, check.metric) == ("regression", THROUGHPUT) for check in own):
+            with_less_throughput.append(sections[-1])
     if sections[1:]:  # or a reader would take the first verdict for the whole
         found = Counter(each.title.partition(":")[0] for each in sections)
         worst = next(word for word in (_REGRESSION, *_WORDS.values()) if found[word])
-        first = next(each for each in sections if each.title.partition(":")[0] == worst)
+        first = next(
+            each for each in (*with_less_throughput, *sections) if each.title.partition(":")[0] == worst
+        )
         named = first.title.partition(": ")[2]
         lead = [
             f"{each.items[0].claim} See {named} below." for each in first.blocks if isinstance(each, Findings)
