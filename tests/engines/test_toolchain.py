@@ -10,8 +10,8 @@ import pytest
 from support import ROOT, SHAPE, attnsweep, write_runner
 
 from attnsweep.base.errors import MachineError
+from attnsweep.engines import toolchain
 from attnsweep.engines.known import ENGINES
-from attnsweep.engines.vllm import toolchain
 from attnsweep.kernels.run import equip
 from attnsweep.machine import doctor
 from attnsweep.schema.suite import Setup

@@ -21,8 +21,9 @@ from attnsweep.deployment.search import Search
 from attnsweep.deployment.server import DeployedServer
 from attnsweep.deployment.settings import settings_of
 from attnsweep.deployment.sources import Source, nothing_found
+from attnsweep.engines.names import LEFT_TO_ENGINE
 from attnsweep.engines.vllm.costs import context_limit
-from attnsweep.engines.vllm.flags import LEFT_TO_VLLM, SET_BY_SWEEPS
+from attnsweep.engines.vllm.flags import SET_BY_SWEEPS
 from attnsweep.engines.vllm.suggestions import Card, Suggestion, exclusions, suggestions
 from attnsweep.machine.devices import ask, every_device, visible
 from attnsweep.schema.suite import Setup
@@ -154,7 +155,7 @@ def _comment(text: str, bullet: str = "") -> list[str]:
 
 def _flag(flag: str, value: Any) -> str:
     line = f"  {_flow(flag.removeprefix('--'))}: {_flow(value)}"
-    is_left = flag in SET_BY_SWEEPS and value == LEFT_TO_VLLM
+    is_left = flag in SET_BY_SWEEPS and value == LEFT_TO_ENGINE
     return f"{line}  # as in yours; without this line a sweep {SET_BY_SWEEPS[flag]}" if is_left else line
 
 

@@ -37,6 +37,25 @@ def choices(labels: dict[str, str], effective: Effective, log_name: str) -> list
     ]
 
 
+def cache_losses(asked: dict[str, str], effective: Effective, log_name: str) -> list[Finding]:
+    """What an FP8 cache may cost though nothing asked for that."""
+    values, findings = {name: evidence.value for name, evidence in effective.items()}, []
+    flags_are_known = "speculation" in asked  # which is asked for even when it is off
+    if flags_are_known and "kv_cache" not in asked and "fp8" in values.get("kv_cache", ""):
+        message = (
+            f"No flag asked for it, but the KV cache is FP8 {cite(effective['kv_cache'], log_name)}, as a "
+            "checkpoint can choose. For a 16-bit cache, name one."
+        )
+        findings.append(Finding("note", "kv_cache", message))
+    if values.get("kv_scales") == "none" and values.get("load_format") != "dummy":
+        message = (
+            f"The FP8 cache has no calibrated scales {cite(effective['kv_scales'], log_name)}, so accuracy "
+            "may drop. Use a checkpoint with k_scale and v_scale."
+        )
+        findings.append(Finding("note", "kv_scales", message))
+    return findings
+
+
 def _difference(
     reader: EvidenceReader, setting: str, wanted: str, evidence: Evidence, log_name: str
 ) -> Finding:

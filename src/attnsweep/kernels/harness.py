@@ -11,7 +11,7 @@ import torch
 from msgspec.structs import replace
 
 from attnsweep.base.errors import MachineError, one_line
-from attnsweep.engines.vllm import checkpoint
+from attnsweep.engines import checkpoint
 from attnsweep.engines.vllm.costs import context_limit
 from attnsweep.kernels import timing
 from attnsweep.kernels.calls import CALLS, Unsupported

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from attnsweep.base.errors import MachineError, UserError, suggest
 from attnsweep.config.runner import load_runner
+from attnsweep.engines import checkpoint
 from attnsweep.engines.base import Say
-from attnsweep.engines.vllm import checkpoint
-from attnsweep.engines.vllm.toolchain import find_toolchain, with_tools_beside
+from attnsweep.engines.toolchain import find_toolchain, with_tools_beside
 from attnsweep.kernels.cases import KERNELS, ON_REQUEST, PHASES, cases, kernels_for
 from attnsweep.kernels.findings import versioned
 from attnsweep.schema.kernels import KernelRow

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from attnsweep.engines.names import dtype
 from attnsweep.engines.vllm import names, release
 from attnsweep.logs.lines import Found, Log
 from attnsweep.schema.evidence import FLASH_ATTN_VERSION, MIXED, Effective, Evidence
@@ -124,7 +125,7 @@ def _layers(found: Found, log: Log) -> Layers:
         name = _CHOSEN_AS[name]
     cache = re.search(r"kv_cache=(\w+)", found.match["details"] or "")
     kind = "other" if _OTHER_LAYERS.search(name) else kind
-    return Layers(kind, names.backend(name), names.dtype(cache[1]) if cache else None, found)
+    return Layers(kind, names.backend(name), dtype(cache[1]) if cache else None, found)
 
 
 def _flash_attn_version(log: Log) -> Evidence | None:

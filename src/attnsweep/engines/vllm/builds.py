@@ -1,33 +1,27 @@
 """A `version` of vLLM: a release, a commit, a wheel or a source folder, installed by uv."""
 
-import json
 import os
 import re
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from attnsweep.base.errors import MachineError, UnobtainableError, UserError
 from attnsweep.builds import git, uv
-from attnsweep.builds.cache import Say, file_digest, install_once, place_of
+from attnsweep.builds.cache import Say
 from attnsweep.builds.sources import read_source
+from attnsweep.engines.packages import RELEASE, Package, in_image, is_wheel, refuse_missing
 from attnsweep.engines.parts import Builds, Imaged
 from attnsweep.schema.suite import Build
 
-_PACKAGE = "vllm"
-_RELEASE = re.compile(r"v?(\d+(?:\.\d+)+(?:(?:a|b|rc|\.post|\.dev)\d+)*(?:\+[\w.]+)?)")
+PACKAGE = Package("vllm", "vLLM")
 _REF = re.compile(r"\w[\w./~^-]*")
 _COMPILED = ("csrc", "cmake", "CMakeLists.txt", "rust", "setup.py", "requirements/cuda.txt")
 _CHANGE_A_BUILD = re.compile(
     r"VLLM_(TARGET_DEVICE|.*PRECOMPILED.*)|TORCH_CUDA_ARCH_LIST|CMAKE_(BUILD_TYPE|ARGS)"
 )
 _SHORT = 10
-_LIST_PACKAGES = """
-import importlib.metadata as metadata, json, re
-found = reversed([each for each in metadata.distributions() if each.name])
-print(json.dumps({re.sub("[-_.]+", "-", each.name).lower(): each.version for each in found}, sort_keys=True))
-"""
 
 
 class Version(NamedTuple):
@@ -38,9 +32,9 @@ class Version(NamedTuple):
 
 def parse(text: str) -> Version:
     location, _, ref = text.rpartition("@")
-    if text.partition("#")[0].partition("?")[0].endswith(".whl"):
+    if is_wheel(text):
         return Version("wheel", text)
-    if release := _RELEASE.fullmatch(text):
+    if release := RELEASE.fullmatch(text):
         return Version("release", release[1])
     if location and _REF.fullmatch(ref) and not os.path.isdir(text):  # noqa: PTH112 (it may be too long)
         return Version("commit", ref, location)
@@ -57,8 +51,8 @@ def parse(text: str) -> Version:
 def _check(text: str) -> None:
     kind, name, repository = parse(text)
     path = repository or (name if kind in ("wheel", "folder") else None)
-    if path and not git.is_remote(path) and not os.path.exists(path):  # noqa: PTH110 (it may be too long)
-        raise UnobtainableError(f"there is no {'file' if kind == 'wheel' else 'folder'} '{path}'.")
+    if path:
+        refuse_missing(path, "file" if kind == "wheel" else "folder")
 
 
 def _install(text: str, say: Say) -> Build:
@@ -66,22 +60,10 @@ def _install(text: str, say: Say) -> Build:
     version, what = parse(text), f"install vLLM {text}"
 
     def once(name: str, key: object, fill: Callable[[Path], Build]) -> Build:
-        def announced(folder: Path) -> Build:
-            say(f"Installing vLLM {text} into {folder.parent}")
-            return fill(folder)
+        return PACKAGE.once(text, name, key, fill, say)
 
-        return install_once(place_of(f"vllm-{name}", key, uv.settings()), announced, say)
-
-    if version.kind == "release":
-        number = re.sub(r"^(\d+\.\d+)$", r"\1.0", version.name)
-        return once(number, None, lambda folder: uv.install(_PACKAGE, f"vllm=={number}", folder, what))
-    if version.kind == "wheel" and git.is_remote(text):
-        if not (wheel := uv.newest_wheel(f"vllm @ {text}")):
-            raise UnobtainableError(f"there is no wheel of vLLM for this machine at {text}.")
-        return once("wheel", wheel, lambda folder: uv.install(_PACKAGE, f"vllm @ {text}", folder, what))
-    if version.kind == "wheel":
-        path = Path(text)
-        return once("wheel", file_digest(path), lambda folder: uv.install_wheel(_PACKAGE, path, folder, what))
+    if version.kind in ("release", "wheel"):
+        return PACKAGE.install(text, say)
     switches = sorted(item for item in os.environ.items() if _CHANGE_A_BUILD.fullmatch(item[0]))
     if version.kind == "folder":
         source = read_source(Path(text).absolute())
@@ -97,7 +79,7 @@ def _install(text: str, say: Say) -> Build:
 def _of_commit(version: Version, commit: str, folder: Path, what: str, say: Say) -> Build:
     """vLLM publishes a wheel for each commit of its own. One of another repository may have to be built."""
     if wheel := _published(commit, say if version.repository else None):
-        build = uv.install(_PACKAGE, f"vllm @ {wheel.url}", folder, what)
+        build = uv.install(PACKAGE.name, f"vllm @ {wheel.url}", folder, what)
         build.identity["commit"] = commit
         return build
     if not version.repository:
@@ -131,7 +113,7 @@ def _built(
     else:
         kernels = "compiled here"
         say("No published wheel is known to have its kernels, so they are compiled, which can take an hour.")
-    build = uv.install_wheel(_PACKAGE, uv.build_wheel(source, env, what), folder, what)
+    build = uv.install_wheel(PACKAGE.name, uv.build_wheel(source, env, what), folder, what)
     shutil.rmtree(source.parent, ignore_errors=True)
     del build.identity["wheel sha256"]  # two builds of one source differ in it
     build.identity.update(identity, kernels=kernels)
@@ -152,7 +134,7 @@ def _base_with_same_kernels(source: Path, say: Say) -> str | None:
 def _published(commit: str, say: Say | None) -> uv.Wheel | None:
     """With `say`, a host that can't be reached is only remarked on."""
     try:
-        return uv.newest_wheel(_PACKAGE, index=f"{_wheels()}/{commit}")
+        return uv.newest_wheel(PACKAGE.name, index=f"{_wheels()}/{commit}")
     except MachineError:
         if not say or not uv.find():
             raise
@@ -163,7 +145,7 @@ def _published(commit: str, say: Say | None) -> uv.Wheel | None:
 def _between(first: str, last: str, repository: str | None, say: Say) -> dict[str, str]:
     ends = [Version("commit", end, repository) if repository else parse(end) for end in (first, last)]
     if all(end.kind == "release" for end in ends):
-        return {release: release for release in _releases(ends[0].name, ends[1].name)}
+        return {release: release for release in PACKAGE.releases(ends[0].name, ends[1].name)}
     named = {end.repository for end in ends} - {None}
     if len(named) > 1 or any(end.kind in ("wheel", "folder") for end in ends):
         raise UserError("`from` and `to` must be two releases, or two commits of one repository.")
@@ -171,18 +153,6 @@ def _between(first: str, last: str, repository: str | None, say: Say) -> dict[st
     refs = [f"v{end.name}" if end.kind == "release" else end.name for end in ends]
     commits = git.repository(repository or _upstream(), refs, say).between(*refs)
     return {commit[:_SHORT]: f"{repository}@{commit}" if repository else commit for commit in commits}
-
-
-def _releases(first: str, last: str) -> list[str]:
-    ends = [uv.newest_wheel(f"vllm=={end}") for end in (first, last)]
-    if not (ends[0] and ends[1]):
-        raise UnobtainableError(f"vLLM has no release {last if ends[0] else first} for this machine.")
-    if ends[0] == ends[1] or not uv.newest_wheel(f"vllm=={last},>={first}"):
-        raise UserError(f"'{last}' must come after '{first}'.")
-    found = [ends[1].version]
-    while earlier := uv.newest_wheel(f"vllm>={first},<{found[0]}"):
-        found.insert(0, earlier.version)
-    return list(dict.fromkeys([ends[0].version, *found]))
 
 
 def _repository(version: Version, say: Say) -> git.Repository:
@@ -197,18 +167,7 @@ def _wheels() -> str:
     return (os.environ.get("ATTNSWEEP_VLLM_WHEELS") or "https://wheels.vllm.ai").rstrip("/")
 
 
-def python_beside(program: str, script: str) -> list[str]:
-    """A command that runs `script` in the Python of an environment's or an image's vllm."""
-    choose = 'p="${0%/*}/python3"; [ -x "$p" ] || p=python3; cd /; exec "$p" -c "$1"'
-    return ["/bin/sh", "-c", choose, program, script]
-
-
-def _in_image(program: str, output_of: Callable[[Sequence[str]], str]) -> Build:
-    said = output_of(python_beside(program, _LIST_PACKAGES))
-    return Build(program=program, packages=json.loads(said.splitlines()[-1]))
-
-
 BUILDS = Builds(check=_check, install=_install, between=_between)
 IMAGED = Imaged(
-    program=_PACKAGE, read=_in_image, secret_flags={"--api-key": "VLLM_API_KEY", "--hf-token": "HF_TOKEN"}
+    program=PACKAGE.name, read=in_image, secret_flags={"--api-key": "VLLM_API_KEY", "--hf-token": "HF_TOKEN"}
 )

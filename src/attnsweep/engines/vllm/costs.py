@@ -12,14 +12,16 @@ import msgspec
 
 from attnsweep.base.errors import MachineError, UserError
 from attnsweep.base.files import write_file
+from attnsweep.engines import checkpoint
+from attnsweep.engines.memory import SPLITS
 from attnsweep.engines.parts import Demand, Needs, Pace, Sizing
-from attnsweep.engines.vllm import checkpoint, defaults, memory, starting
+from attnsweep.engines.vllm import defaults, memory, starting
 from attnsweep.models import hub
 from attnsweep.models.dimensions import dimensions_of
 from attnsweep.models.shapes import is_shape, shape_config
 from attnsweep.schema.suite import Setup
 
-_PARALLEL_FLAGS = tuple(f"--{kind}-parallel-size" for kind in memory.SPLITS)
+_PARALLEL_FLAGS = tuple(f"--{kind}-parallel-size" for kind in SPLITS)
 # What a server reaches on an H100, roughly.
 _BYTES_PER_S, _FLOPS = 2.6e12, 6.5e14
 _START_S, _TRACE_S_PER_LAYER, _DRAFT_START_S, _CODEGEN_S = 10.0, 0.28, 3.0, 4.5

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from attnsweep.base.errors import UserError
-from attnsweep.engines.vllm.flags import LEFT_TO_VLLM, SET_BY_SWEEPS
+from attnsweep.engines.names import LEFT_TO_ENGINE
+from attnsweep.engines.vllm.flags import SET_BY_SWEEPS
 from attnsweep.engines.vllm.memory import number_of
 
 _LEFT_OUT = {
@@ -96,7 +97,7 @@ def as_deployed(
         )
     if "--kv-transfer-config" in flags:
         remarks.append("Kept --kv-transfer-config. Check that it reaches no cache that your users share.")
-    return flags | {flag: LEFT_TO_VLLM for flag in SET_BY_SWEEPS if flag not in flags}, env, remarks
+    return flags | {flag: LEFT_TO_ENGINE for flag in SET_BY_SWEEPS if flag not in flags}, env, remarks
 
 
 def _refuse_other_servers(flags: dict[str, Any]) -> None:

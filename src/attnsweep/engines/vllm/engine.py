@@ -8,10 +8,11 @@ from typing import Any, ClassVar
 from msgspec.structs import replace
 
 from attnsweep.base.errors import UserError
-from attnsweep.base.shell import checkpoint_mark
 from attnsweep.client.pipes import NEW_SALT
 from attnsweep.client.target import CallError, Target
+from attnsweep.engines import checkpoint
 from attnsweep.engines.base import HOST, Axis, Command, Engine, Say, flag_words, refuse_flags
+from attnsweep.engines.names import BACKEND_ALIASES, DTYPE_ALIASES
 from attnsweep.engines.parts import (
     ConfigFile,
     Needs,
@@ -19,7 +20,8 @@ from attnsweep.engines.parts import (
     Profiler,
     Wrapped,
 )
-from attnsweep.engines.vllm import checkpoint, costs, names, replay, wrapped
+from attnsweep.engines.toolchain import with_tools_beside
+from attnsweep.engines.vllm import costs, names, replay, wrapped
 from attnsweep.engines.vllm import profiler as vllm_profiler
 from attnsweep.engines.vllm.builds import BUILDS, IMAGED
 from attnsweep.engines.vllm.command_line import CONFIG_FLAG, config_flags
@@ -29,7 +31,6 @@ from attnsweep.engines.vllm.flags import (
     GRAPH_MODES,
     LOGGING_ENV,
     ROUTES_ENV,
-    SIXTEEN_BITS,
     SPECULATION_FLAGS,
     serve_flags,
 )
@@ -38,22 +39,11 @@ from attnsweep.engines.vllm.mistakes import mistakes_in
 from attnsweep.engines.vllm.sharing import STARTING
 from attnsweep.engines.vllm.spelling import canonical, folded
 from attnsweep.engines.vllm.starting import build_cache_env, image_cache_env, shared_cache_env
-from attnsweep.engines.vllm.toolchain import with_tools_beside
-from attnsweep.models.shapes import checkpoint_of, is_shape, model_location
+from attnsweep.models.shapes import is_shape, model_location
 from attnsweep.models.tokenizer import Tokenizer
 from attnsweep.schema.evidence import FLASH_ATTN_VERSION, PINNED_FLASH_ATTN
 from attnsweep.schema.suite import Setup
 
-_DTYPE_ALIASES = {"bfloat16": "bf16", "float16": "f16", "fp16": "f16"}
-_BACKEND_ALIASES = {
-    "flash_attention": "flash_attn",
-    "flashattention": "flash_attn",
-    "triton_attn": "triton",
-} | {
-    f"{start}{version}": name
-    for name, version in PINNED_FLASH_ATTN.items()
-    for start in ("fa", "flash_attn_", "flash_attention_", "flashattention", "flashattention_")
-}
 _AXIS_FLAGS = {
     "attention": ("--attention-backend",),
     "kv_cache": ("--kv-cache-dtype",),
@@ -83,21 +73,17 @@ def _with_config(setup: Setup, settings: dict[str, Any]) -> Setup:
 
 
 def _plainest(setup: Setup) -> Setup:
-    plain = {"weights": "bf16"} if "weights" in setup.options else {}
-    if setup.options.get("kv_cache", "bf16") not in SIXTEEN_BITS or "--kv-cache-dtype" in setup.args:
-        given = names.dtype(str(setup.args.get("--dtype")))
-        plain["kv_cache"] = {"f16": "f16", "f32": "auto"}.get(given, "bf16")
     args = {k: v for k, v in setup.args.items() if k not in ("--kv-cache-dtype", *SPECULATION_FLAGS)}
-    return replace(setup, options=setup.options | plain, speculation=None, args=args)
+    return replace(setup, options=checkpoint.plain_options(setup), speculation=None, args=args)
 
 
 class Vllm(Engine):
     name = "vllm"
     axes: ClassVar = {
-        "attention": Axis(names.BACKENDS, _BACKEND_ALIASES, open=True, catches_typos=True),
-        "kv_cache": Axis(names.KV_CACHES, _DTYPE_ALIASES, open=True, catches_typos=True),
+        "attention": Axis(names.BACKENDS, BACKEND_ALIASES, open=True, catches_typos=True),
+        "kv_cache": Axis(names.KV_CACHES, DTYPE_ALIASES, open=True, catches_typos=True),
         "cuda_graphs": Axis(list(GRAPH_MODES)),
-        "weights": Axis(["bf16", "fp8"], _DTYPE_ALIASES, open=True, catches_typos=True),
+        "weights": Axis(["bf16", "fp8"], DTYPE_ALIASES, open=True, catches_typos=True),
     }
     speculation_methods: ClassVar = names.SPECULATION_METHODS
     takes_other_methods = True
@@ -137,11 +123,7 @@ class Vllm(Engine):
         pinned = setup.options.get("attention") in PINNED_FLASH_ATTN
         if pinned and FLASH_ATTN_VERSION in setup.args.get("--attention-config", {}):
             raise UserError(f"{FLASH_ATTN_VERSION} can't be given here: the attention axis sets it.")
-        speculation = setup.speculation
-        if speculation and is_shape(speculation.model or "") and not self.dummy_weights(setup):
-            raise UserError(
-                "a built-in shape has no weights, so it can draft only for a model with dummy weights."
-            )
+        checkpoint.refuse_weightless_draft(setup, self.dummy_weights(setup))
         return setup
 
     def install(self, setup: Setup, say: Say) -> Setup:
@@ -166,25 +148,19 @@ class Vllm(Engine):
         )
 
     def plain_command(self, setup: Setup, launched: Command, without: Collection[str] = ()) -> str:
-        speculation = setup.speculation and replace(setup.speculation, acceptance_length=None, forced=False)
-        if speculation and is_shape(speculation.model or ""):  # a report must not need its config
-            speculation = replace(
-                speculation, model=checkpoint_mark("DRAFT_MODEL", checkpoint_of(speculation.model or ""))
-            )
-        args = {flag: value for flag, value in setup.args.items() if flag not in without}
-        flags = serve_flags(
-            replace(setup, args=args, speculation=speculation or None), Needs(0, 0, False, True)
-        )
+        plain = checkpoint.for_serving(setup, without)
+        flags = serve_flags(plain, Needs(0, 0, False, True))
         # The dtypes depend on the other cells and on the checkpoint, so they are taken as launched.
         ran = dict(itertools.pairwise(launched.argv))
         flags |= {flag: ran.get(flag) for flag in ("--dtype", "--kv-cache-dtype")}
         implied = {"--max-model-len", "--enable-prefix-caching"}
         if is_shape(setup.model) and flags["--dtype"] == "bfloat16":
             implied.add("--dtype")
-        for_measuring = implied - args.keys() | ({"--load-format"} if self.dummy_weights(setup) else set())
+        for_measuring = implied - plain.args.keys() | (
+            {"--load-format"} if self.dummy_weights(setup) else set()
+        )
         words = flag_words({flag: value for flag, value in flags.items() if flag not in for_measuring})
-        model = checkpoint_mark("MODEL", checkpoint_of(setup.model)) if is_shape(setup.model) else setup.model
-        return Command([setup.executable or "vllm", "serve", model, *words], setup.env).shell_line()
+        return Command([setup.executable or "vllm", "serve", plain.model, *words], setup.env).shell_line()
 
     def within(self, setup: Setup, command: Command) -> Wrapped | None:
         setup = replace(setup, args=wrapped.flags_in(command.argv))

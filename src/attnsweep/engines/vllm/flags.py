@@ -3,20 +3,19 @@
 from pathlib import Path
 from typing import Any
 
-from attnsweep.base.errors import UserError
+from attnsweep.engines import checkpoint
+from attnsweep.engines.names import LEFT_TO_ENGINE, SIXTEEN_BITS
 from attnsweep.engines.parts import Needs
-from attnsweep.engines.vllm import checkpoint, names, replay
+from attnsweep.engines.vllm import names, replay
 from attnsweep.models.shapes import is_shape, model_location
 from attnsweep.schema.evidence import FLASH_ATTN_VERSION, PINNED_FLASH_ATTN
 from attnsweep.schema.suite import Setup, Speculation
 
-SIXTEEN_BITS = {"bf16": "bfloat16", "f16": "float16"}
 GRAPH_MODES = {"on": "FULL_AND_PIECEWISE", "off": "NONE", "piecewise": "PIECEWISE"}
 SET_BY_SWEEPS = {
     "--max-model-len": "cuts the context to fit its workloads",
     "--enable-prefix-caching": "turns the prefix cache off",
 }
-LEFT_TO_VLLM = "default"  # for one of those two: give no flag at all
 SPECULATION_FLAGS = ("--speculative-config", "--spec-method", "--spec-model", "--spec-tokens")
 # Newer releases name the backend only at DEBUG, so this raises that one logger.
 LOGGING_ENV = {"VLLM_LOGGING_CONFIG_PATH": str(Path(__file__).with_name("logging.json"))}
@@ -28,12 +27,9 @@ def serve_flags(setup: Setup, needs: Needs) -> dict[str, Any]:
     flags: dict[str, Any] = {"--max-model-len": needs.context, "--enable-prefix-caching": needs.prefix_cache}
     if is_shape(setup.model):
         flags["--load-format"] = "dummy"
-    cache = options.get("kv_cache", "")
-    if cache == "bf16" and not needs.bf16:
-        # No cell asks for bf16, so this is a reference, which should compute as its cells do.
-        cache = _own_sixteen_bits(setup)
-    if cache in SIXTEEN_BITS or needs.bf16:  # vLLM refuses a 16-bit cache of another dtype than the model's
-        flags["--dtype"] = SIXTEEN_BITS.get(cache, "bfloat16")
+    cache, computed_in = checkpoint.dtypes(setup, needs)
+    if computed_in:
+        flags["--dtype"] = computed_in
     if "attention" in options:
         flags["--attention-backend"] = names.backend_flag(options["attention"])
     if cache:
@@ -41,7 +37,7 @@ def serve_flags(setup: Setup, needs: Needs) -> dict[str, Any]:
     if options.get("weights", "bf16") != "bf16":
         flags["--quantization"] = options["weights"]
     flags |= {flag: value for flag, value in setup.args.items() if value is not None}
-    flags = {flag: v for flag, v in flags.items() if flag not in SET_BY_SWEEPS or v != LEFT_TO_VLLM}
+    flags = {flag: v for flag, v in flags.items() if flag not in SET_BY_SWEEPS or v != LEFT_TO_ENGINE}
     if "cuda_graphs" in options:  # --enforce-eager would turn torch.compile off too
         mode = GRAPH_MODES[options["cuda_graphs"]]
         flags["--compilation-config"] = flags.get("--compilation-config", {}) | {"cudagraph_mode": mode}
@@ -54,17 +50,6 @@ def serve_flags(setup: Setup, needs: Needs) -> dict[str, Any]:
         if setup.speculation.forced:
             flags[replay.FLAG] = True
     return flags
-
-
-def _own_sixteen_bits(setup: Setup) -> str:
-    if (given := names.dtype(str(setup.args.get("--dtype")))) in SIXTEEN_BITS:
-        return given
-    try:
-        config = checkpoint.config(setup)
-    except UserError:  # the server will say what is wrong with the model
-        return "bf16"
-    config = (config.get("text_config") or {}) | config
-    return "f16" if (config.get("dtype") or config.get("torch_dtype")) == "float16" else "bf16"
 
 
 def _speculative_config(speculation: Speculation, backend: str | None) -> dict[str, Any]:

@@ -1,18 +1,13 @@
 """Finding vLLM, and whether this machine has all that it needs."""
 
 import os
-import shutil
-import sys
-from pathlib import Path
 
 from msgspec.structs import replace
 
 from attnsweep.base.programs import package_versions, python_of
+from attnsweep.engines.packages import python_beside
 from attnsweep.engines.parts import Fact, Host
-from attnsweep.engines.vllm.builds import python_beside
-from attnsweep.engines.vllm.release import numbers
-from attnsweep.engines.vllm.tested import NEWEST
-from attnsweep.engines.vllm.toolchain import (
+from attnsweep.engines.toolchain import (
     CUBIN_SWITCH,
     Toolchain,
     find_toolchain,
@@ -21,6 +16,9 @@ from attnsweep.engines.vllm.toolchain import (
     vouches_for_cubins,
     with_tools_beside,
 )
+from attnsweep.engines.vllm.builds import PACKAGE
+from attnsweep.engines.vllm.release import numbers
+from attnsweep.engines.vllm.tested import NEWEST
 from attnsweep.schema.suite import Setup
 
 _OLDEST_VLLM = (0, 26)
@@ -38,8 +36,7 @@ def samples_with_flashinfer(setup: Setup) -> bool:
 
 
 def find_vllm(executable: str | None) -> str | None:
-    search_path = os.pathsep.join([os.environ.get("PATH", ""), str(Path(sys.executable).parent)])
-    return shutil.which(executable or "vllm", path=search_path)
+    return PACKAGE.find(executable)
 
 
 def installed_release(setup: Setup) -> tuple[int, ...]:

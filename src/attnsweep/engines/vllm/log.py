@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from attnsweep.engines.names import dtype
 from attnsweep.engines.vllm import backends, kv_cache, names, release
 from attnsweep.engines.vllm.backends import CHOICE
 from attnsweep.engines.vllm.failures import WORDINGS
@@ -57,7 +58,7 @@ def asked_by(args: Mapping[str, Any]) -> dict[str, str]:
     if attention.get("use_trtllm_attention") is False and asked.get("attention") == "flashinfer":
         asked["decode_kernel"] = "flashinfer-native"
     if args.get("kv_cache_dtype", "auto") != "auto":
-        asked["kv_cache"] = names.dtype(args["kv_cache_dtype"])
+        asked["kv_cache"] = dtype(args["kv_cache_dtype"])
     if args.get("quantization"):
         asked["weights"] = str(args["quantization"])
     if args.get("enforce_eager"):
@@ -106,8 +107,8 @@ def asked_in(log: Log) -> dict[str, str]:
 def effective(log: Log) -> Effective:
     found = {
         "engine_version": release.version(log),
-        "dtype": _configured(log, r"dtype=torch\.(\w+)", names.dtype),
-        "kv_cache": _configured(log, r"kv_cache_dtype=(\w+)", names.dtype),
+        "dtype": _configured(log, r"dtype=torch\.(\w+)", dtype),
+        "kv_cache": _configured(log, r"kv_cache_dtype=(\w+)", dtype),
         "kv_capacity_tokens": log.setting(r"KV cache size: ([\d,]+) tokens", lambda n: n.replace(",", "")),
         "weights": _configured(log, r"quantization=([\w-]+)", str.lower),
         "load_format": _configured(log, r"load_format=(?:LoadFormat\.)?(\w+)", str.lower),

@@ -1,6 +1,6 @@
 """What vLLM may do in place of what it was asked for, or lose without being asked."""
 
-from attnsweep.engines.verify import cite
+from attnsweep.engines.verify import cache_losses, cite
 from attnsweep.engines.vllm import tested
 from attnsweep.schema.evidence import MIXED, Effective, Finding, Severity
 
@@ -40,17 +40,4 @@ def silent_losses(asked: dict[str, str], effective: Effective, log_name: str) ->
             f"`vllm download-kernels`{', or set VLLM_HAS_FLASHINFER_CUBIN=1' if arch == 'sm90' else ''}."
         )
         findings.append(Finding("degraded", "decode_kernel", message))
-    flags_are_known = "speculation" in asked  # which is asked for even when it is off
-    if flags_are_known and "kv_cache" not in asked and "fp8" in values.get("kv_cache", ""):
-        message = (
-            f"No flag asked for it, but the KV cache is FP8 {cite(effective['kv_cache'], log_name)}, as a "
-            "checkpoint can choose. For a 16-bit cache, name one."
-        )
-        findings.append(Finding("note", "kv_cache", message))
-    if values.get("kv_scales") == "none" and values.get("load_format") != "dummy":
-        message = (
-            f"The FP8 cache has no calibrated scales {cite(effective['kv_scales'], log_name)}, so accuracy "
-            "may drop. Use a checkpoint with k_scale and v_scale."
-        )
-        findings.append(Finding("note", "kv_scales", message))
-    return findings
+    return findings + cache_losses(asked, effective, log_name)

@@ -1,5 +1,6 @@
 """vLLM's names for backends, speculation methods and dtypes, and ours."""
 
+from attnsweep.engines.names import USUAL_BACKENDS, USUAL_KV_CACHES, dtype
 from attnsweep.engines.vllm import tested
 from attnsweep.schema.evidence import FLASH_ATTN, PINNED_FLASH_ATTN
 
@@ -9,12 +10,6 @@ _NO_DRAFT_ATTENTION = (
     *("off", "ngram", "ngram_gpu", "suffix"),
     *("medusa", "mlp_speculator", "custom_class", "extract_hidden_states"),
 )
-_DTYPES = {
-    **dict.fromkeys(("float16", "half"), "f16"),
-    **dict.fromkeys(("float32", "float"), "f32"),
-    **dict.fromkeys(("fp8_e4m3", "float8_e4m3fn"), "fp8"),
-    "bfloat16": "bf16",
-}
 
 
 def backend(name: str) -> str:
@@ -34,10 +29,6 @@ def resolved_backend(name: str) -> tuple[str | None, dict[str, str]]:
     return runs and backend(runs), {key: value for key, value in config.items() if value and key != "backend"}
 
 
-def dtype(name: str) -> str:
-    return _DTYPES.get(name, name)
-
-
 def method(name: str) -> str:
     """vLLM runs every model's own MTP method, such as deepseek_mtp, as mtp."""
     return "off" if name == "None" else "mtp" if name.endswith("_mtp") else name
@@ -48,10 +39,6 @@ def drafts_with_attention(method_name: str | None) -> bool:
 
 
 # These serve to complete names and catch typos, the usual ones first. Any other still goes to the engine.
-BACKENDS = tuple(
-    dict.fromkeys([FLASH_ATTN, *PINNED_FLASH_ATTN, "flashinfer", "triton", *map(backend, tested.BACKENDS)])
-)
-KV_CACHES = tuple(
-    dict.fromkeys(["bf16", "fp8", "fp8_e4m3", "fp8_e5m2", "f16", *map(dtype, tested.KV_CACHE_DTYPES)])
-)
+BACKENDS = tuple(dict.fromkeys([*USUAL_BACKENDS, *map(backend, tested.BACKENDS)]))
+KV_CACHES = tuple(dict.fromkeys([*USUAL_KV_CACHES, *map(dtype, tested.KV_CACHE_DTYPES)]))
 SPECULATION_METHODS = {name: name in _NEEDS_A_MODEL for name in ("ngram", *map(method, tested.METHODS))}

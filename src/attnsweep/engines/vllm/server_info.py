@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from attnsweep.client.target import CallError, Target
+from attnsweep.engines.names import dtype
 from attnsweep.engines.vllm import names, tested
 from attnsweep.schema.evidence import Effective, Evidence
 
@@ -20,7 +21,7 @@ _RESOLVED: dict[str, tuple[str, str, Callable[[Any], str]]] = {
     "max_num_seqs": ("scheduler_config", "max_num_seqs", str),
     "page_size": ("cache_config", "block_size", str),
     "prefix_cache": ("cache_config", "enable_prefix_caching", _switch),
-    "dtype": ("model_config", "dtype", lambda name: names.dtype(str(name).removeprefix("torch."))),
+    "dtype": ("model_config", "dtype", lambda name: dtype(str(name).removeprefix("torch."))),
     "load_format": ("load_config", "load_format", str),
 }
 # What a backend's alias sets, as CAKE does. The log names only the backend that it stands for.

@@ -1,5 +1,6 @@
 """A vLLM server that takes turns with others on one GPU."""
 
+import dataclasses
 import json
 import math
 import os
@@ -13,6 +14,7 @@ from msgspec.structs import replace
 from attnsweep.base.errors import UserError
 from attnsweep.client.target import CallError, Target
 from attnsweep.engines.base import flag_words
+from attnsweep.engines.memory import cache_to_hold
 from attnsweep.engines.parts import Demand, GpuShare, Needs, Seat, Starting
 from attnsweep.engines.vllm import starting
 from attnsweep.engines.vllm.flags import serve_flags
@@ -25,10 +27,8 @@ from attnsweep.schema.suite import Setup
 _CACHE_FLAG = "--kv-cache-memory-bytes"
 # vLLM refuses to start unless this share of the GPU is free, even when it is told the cache's size.
 _ANY_FREE_MEMORY = {"--gpu-memory-utilization": 0.01}
-_SPARE_TOKENS = 256  # for each request: its last page, its drafts and a chat template
 _USUAL_MOST_SEQS = 1024
 _FEW_SEQS, _FEW_SEQS_WORKING_BYTES = 64, 11 << 28  # with fewer graphs and logits
-_SURE_SHARE = 0.95  # of the cache that a lone server is reckoned to have
 _OLDEST_WITH_WORKER = (0, 36)
 _IN_SERVER = Path(__file__).with_name("in_server")
 _CALL_S = 60.0
@@ -49,16 +49,16 @@ class Sharing:
             used = footprint(setup)
         except UserError:
             return None
-        if used.cards > 1 or any(model.rough for model in used.models) or _gives(setup, _NEEDS_THE_GPU):
+        if used.cards > 1 or used.is_rough or _gives(setup, _NEEDS_THE_GPU):
             return None
         most_seqs = number_of(setup.args.get("--max-num-seqs")) or _USUAL_MOST_SEQS
         cache_bytes, least_tokens = number_of(setup.args.get(_CACHE_FLAG)), None
         if not cache_bytes:
-            roomy = _most_tokens(setup, needs, peaks, most_seqs, _SPARE_TOKENS)
-            cache_bytes = used.cache_bytes(round(roomy), round(roomy)) if math.isfinite(roomy) else math.inf
-            if cache_bytes > used.room_bytes(free_bytes) * _SURE_SHARE:  # a lone server might run out too
+            keeps_prefixes = setup.args.get("--enable-prefix-caching", needs.prefix_cache)
+            capped = dataclasses.replace(used, most_requests=most_seqs)
+            if not (tokens := cache_to_hold(capped, needs, peaks, keeps_prefixes, free_bytes)):
                 return None
-            least_tokens = round(_most_tokens(setup, needs, peaks, most_seqs, 0))
+            least_tokens, cache_bytes = tokens[0], used.cache_bytes(tokens[1], tokens[1])
         takes_worker = installed_release(setup) >= _OLDEST_WITH_WORKER and not _gives(setup, _OWN_WORKER)
         is_plain = setup.options.get("weights", "bf16") == "bf16" and not _gives(setup, _OWN_WEIGHTS)
         lends_weights = takes_worker and is_plain and not setup.image  # containers can't map them
@@ -111,14 +111,6 @@ class Sharing:
     def wake(self, target: Target) -> None:
         if b"sleeping" in target.call("/wake_up", {}, _CALL_S):
             raise CallError("it is still asleep")
-
-
-def _most_tokens(setup: Setup, needs: Needs, peaks: Sequence[Demand], most_seqs: float, spare: int) -> float:
-    """That the cache must hold, if no request is to wait for room and nothing of use is to be evicted."""
-    keeps_prefixes = setup.args.get("--enable-prefix-caching", needs.prefix_cache)
-    running = [min(each.streams or most_seqs, most_seqs) * (each.tokens + spare) for each in peaks]
-    kept = [each.reusable_tokens * (1 + spare / each.tokens) for each in peaks if keeps_prefixes]
-    return max([needs.context + spare, *running, *kept])
 
 
 def _gives(setup: Setup, flags: re.Pattern[str]) -> bool:

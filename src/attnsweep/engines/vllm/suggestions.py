@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from attnsweep.base.errors import UserError
-from attnsweep.engines.vllm import checkpoint, defaults, memory, names
+from attnsweep.engines import checkpoint
+from attnsweep.engines.vllm import defaults, memory, names
 from attnsweep.schema.suite import Setup
 
 _HOPPER, _BLACKWELL, _ADA = 9, 10, (8, 9)

@@ -1,4 +1,4 @@
-"""What a CUDA build of vLLM needs of its host: a driver, and the tools that compile its kernels."""
+"""What an engine built for CUDA needs of its host: a driver, and the tools that compile its kernels."""
 
 import hashlib
 import os
@@ -15,8 +15,8 @@ import msgspec
 from attnsweep.base.errors import MachineError
 from attnsweep.base.files import cache_folder, make_once
 from attnsweep.base.programs import output_of
+from attnsweep.engines import python_facts
 from attnsweep.engines.parts import Fact
-from attnsweep.engines.vllm import python_facts
 
 _SKIP = "ATTNSWEEP_SKIP_HOST_CHECK"
 _GPU_EXTRA_CUDA = "13.0"
@@ -82,7 +82,7 @@ def toolchain_before_install(driver: str | None) -> Toolchain:
 
 def _toolchain(stack: Stack, env: Mapping[str, str], driver: str | None) -> Toolchain:
     nvcc, for_nvcc = _nvcc(stack, env)
-    ninja = Fact("ninja", _program(env, "ninja"), "FlashInfer builds with it: pip install ninja")
+    ninja = Fact("ninja", _program(env, "ninja"), "Kernels are built with it: pip install ninja")
     return Toolchain(
         stack,
         [_driver(stack, env, driver), _c_compiler(env), _headers(stack, env)],
@@ -119,7 +119,7 @@ def _driver(stack: Stack, env: Mapping[str, str], version: str | None) -> Fact:
     found = version or (f"one for CUDA {stack.driver_cuda_major}" if stack.driver_cuda_major else None)
     wanted = f"driver {least} or later" if least else f"a driver for CUDA {stack.cuda_major}"
     remedy = (
-        "Upgrade it, or install a vLLM for an older CUDA." if found else "Install one, and check nvidia-smi."
+        "Upgrade it, or install a build for an older CUDA." if found else "Install one, and check nvidia-smi."
     )
     advice = f"torch is built for CUDA {stack.cuda}, which needs {wanted}; found {found or 'none'}. {remedy}"
     return Fact("NVIDIA driver", found if fits else None, advice)
@@ -132,7 +132,7 @@ def _c_compiler(env: Mapping[str, str]) -> Fact:
 
 def _cxx_compiler(env: Mapping[str, str]) -> Fact:
     found = _program(env, env.get("CXX") or "c++")
-    return Fact("C++ compiler", found, f"FlashInfer's kernels need it. {_get_compiler(env, 'CXX')}")
+    return Fact("C++ compiler", found, f"Kernels are compiled with it. {_get_compiler(env, 'CXX')}")
 
 
 def _get_compiler(env: Mapping[str, str], variable: str) -> str:
@@ -151,11 +151,9 @@ def _headers(stack: Stack, env: Mapping[str, str]) -> Fact:
 
 def _nvcc(stack: Stack, env: Mapping[str, str]) -> tuple[Fact, dict[str, str]]:
     """With the variables that lead a server to it."""
-    advice = f"FlashInfer compiles kernels with it. Install the CUDA {stack.cuda} toolkit and set CUDA_HOME"
+    advice = f"Kernels are compiled with it. Install the CUDA {stack.cuda} toolkit and set CUDA_HOME"
     if stack.cuda_major >= 13:  # earlier wheels hold no nvcc
-        advice += (
-            f", or in vLLM's environment: pip install 'cuda-toolkit[nvcc,cccl,crt,nvvm]=={stack.cuda}.*'"
-        )
+        advice += f", or beside the engine: pip install 'cuda-toolkit[nvcc,cccl,crt,nvvm]=={stack.cuda}.*'"
     found, chosen = host_nvcc(env), env.get("CUDA_HOME") or env.get("CUDA_PATH")
     # A distribution's own nvcc is often years older than torch's CUDA.
     if not stack.nvcc_wheels or (found and (chosen or cuda_major(found) == stack.cuda_major)):
@@ -171,7 +169,7 @@ def _program(env: Mapping[str, str], command: str) -> str | None:
 
 
 def with_tools_beside(executable: str, env: dict[str, str]) -> dict[str, str]:
-    """vLLM's compilers, such as ninja, are found beside it when its environment isn't active."""
+    """An engine's compilers, such as ninja, are found beside it when its environment isn't active."""
     tools = str(Path(executable).absolute().parent)
     path = env.get("PATH", os.environ.get("PATH", ""))
     return env if tools in path.split(os.pathsep) else env | {"PATH": tools + os.pathsep + path}
@@ -182,7 +180,7 @@ def vouches_for_cubins(env: Mapping[str, str]) -> bool:
 
 
 def host_nvcc(env: Mapping[str, str]) -> str | None:
-    """Where vLLM and FlashInfer look. A variable that names a folder without nvcc ends their search."""
+    """Where engines look. A variable that names a folder without nvcc ends their search."""
     if home := env.get("CUDA_HOME") or env.get("CUDA_PATH"):
         return shutil.which(f"{home}/bin/nvcc")
     return shutil.which("nvcc", path=env.get("PATH")) or shutil.which(f"{USUAL_HOME}/bin/nvcc")
