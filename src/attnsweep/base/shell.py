@@ -62,3 +62,10 @@ def with_fields(old: Any, path: Sequence[str], new: Any) -> Any:
     if isinstance(old, dict) and isinstance(new, dict):
         return old | {key: with_fields(old.get(key), [], value) for key, value in new.items()}
     return new
+
+
+def scalar(text: str) -> str | int | float:
+    """A number only where it prints the same again, since a revision may be 1e10 or 007."""
+    if re.fullmatch(r"-?(?:0|[1-9][0-9]{0,17})", text):
+        return int(text)
+    return float(text) if re.fullmatch(r"0?\.[0-9]{1,4}|1\.0+", text) else text

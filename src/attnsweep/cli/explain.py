@@ -15,8 +15,8 @@ def explain(
         Path,
         Argument(
             metavar="FILE",
-            help="A vLLM or llama-server log, or - for standard input. Or a trace of vLLM's profiler, or a "
-            "folder with one for each rank.",
+            help="A vLLM, SGLang or llama-server log, or - for standard input. Or a trace of vLLM's or "
+            "SGLang's profiler, or a folder with one for each rank.",
         ),
     ],
     json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
@@ -47,7 +47,6 @@ def _explain_log(log: Path, json: bool) -> None:
     from attnsweep.base.redact import Redactor
     from attnsweep.base.textfile import read_piped_log, read_text
     from attnsweep.engines.explain import explain as read
-    from attnsweep.engines.explain import is_sglangs
     from attnsweep.logs.lines import Log, without_repeats
     from attnsweep.report.pages.explain import explanation_json, explanation_sections
     from attnsweep.report.terminal import show
@@ -58,14 +57,9 @@ def _explain_log(log: Path, json: bool) -> None:
     lines = Log.parse(Redactor().secrets(without_repeats(text)))
     found = read(lines, log.name)
     if found.engine is None and found.failure is None:
-        if is_sglangs(lines):
-            raise UserError(
-                f"{log}: this is the log of an SGLang server, and it shows no error. Only vLLM's and "
-                "llama.cpp's settings can be read."
-            )
         raise UserError(
-            f"{log}: not a trace, and not the log of a vLLM or llama.cpp server, and it shows no error. "
-            "Is it compressed?"
+            f"{log}: not a trace, and not the log of a vLLM, SGLang or llama.cpp server, and it shows no "
+            "error. Is it compressed?"
         )
     if json:
         print(explanation_json(found))

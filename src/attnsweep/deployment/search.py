@@ -18,7 +18,8 @@ from attnsweep.deployment.shell.commands import Call, Shell
 from attnsweep.deployment.shell.flow import Trail
 from attnsweep.deployment.shell.tokens import ScriptError
 from attnsweep.deployment.site import Site, slurm_job
-from attnsweep.engines.vllm.command_line import Start, are_its_arguments, find_start, is_server_image
+from attnsweep.engines.parts import Start
+from attnsweep.engines.vllm.command_line import are_its_arguments, find_start, is_server_image
 
 COMMAND_LINE = "the command line"
 _ONLY_MENTION = ("echo", "printf", "grep", "pgrep", "pkill", "killall", "logger", "which", "type", "hash")

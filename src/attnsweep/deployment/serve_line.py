@@ -13,6 +13,7 @@ from attnsweep.config.yamlfile import read_yaml
 from attnsweep.deployment.one_command import OneCommand, read_command
 from attnsweep.engines.base import first_value
 from attnsweep.engines.llamacpp import command_line as llamacpp
+from attnsweep.engines.parts import Start
 from attnsweep.engines.vllm import command_line as vllm
 from attnsweep.engines.vllm import deployed
 
@@ -56,7 +57,7 @@ def _any_server(command: OneCommand) -> ServeLine:
     return ServeLine(engine="command", keys=keys, names=[*models, *served])
 
 
-def _vllm(start: vllm.Start, env: dict[str, str]) -> ServeLine:
+def _vllm(start: Start, env: dict[str, str]) -> ServeLine:
     match start.wrappers:
         case []:
             program = start.program

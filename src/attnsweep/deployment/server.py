@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from attnsweep.deployment import gaps
 from attnsweep.deployment.files import Files
 from attnsweep.deployment.site import Site
-from attnsweep.engines.vllm.command_line import Start
+from attnsweep.engines.parts import Start
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -18,8 +18,9 @@ from attnsweep.deployment.formats.kubernetes import Manifest, objects_in
 from attnsweep.deployment.search import COMMAND_LINE, Search
 from attnsweep.deployment.server import DeployedServer
 from attnsweep.deployment.shell.commands import Call
+from attnsweep.engines.parts import Start
 from attnsweep.engines.vllm import logged
-from attnsweep.engines.vllm.command_line import CONFIG_FLAG, Start, find_start
+from attnsweep.engines.vllm.command_line import CONFIG_FLAG, find_start
 
 _MOST_LOG_BYTES = 1 << 28
 _MOST_RETRIES = 16

@@ -80,6 +80,8 @@ class Engine(ABC):
     takes_other_methods: ClassVar[bool] = False  # whether another method goes to the engine as it is
     speculation_flags: ClassVar[Sequence[str]] = ()  # the user's own, which `speculation: off` drops
     drafts_from_text: ClassVar[Sequence[str]] = ()  # the methods that `forcing` gives a true acceptance
+    # The methods that learn from every request until `clear_cache`, so that a window could replay the last.
+    drafts_from_requests: ClassVar[Sequence[str]] = ()
     takes_token_ids: ClassVar[bool] = False
     uncached_body: ClassVar[dict[str, Any]] = {}  # keeps a request from a prefix cache that is on
     always_caches: ClassVar[bool] = False  # whether some of its builds can be kept from it in no other way

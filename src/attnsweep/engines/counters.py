@@ -14,11 +14,8 @@ from attnsweep.schema.evidence import Counters
 from attnsweep.schema.requests import Measurement
 from attnsweep.schema.workload import Workload
 
-# Any server is read, whatever it is, so every engine's names are looked for. SGLang has only this one.
-_TABLES = [
-    *(engine.evidence.counters for engine in SERVERS),
-    {"cache_hit_tokens": ["sglang:cached_tokens_total"]},
-]
+# Any server is read, whatever it is, so every engine's names are looked for.
+_TABLES = [engine.evidence.counters for engine in SERVERS]
 _COUNTERS = {
     key: [name for each in _TABLES for name in each.get(key, [])] for key in Counters.__struct_fields__
 }

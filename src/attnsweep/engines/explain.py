@@ -11,10 +11,6 @@ from attnsweep.logs.lines import Log
 from attnsweep.schema.evidence import Effective, Failure, Finding
 from attnsweep.schema.notes import sentence
 
-_SGLANG = (
-    r"server_args=ServerArgs\(|The server is fired up|\bsglang[/.](?:srt|launch_server)"
-    r"|batch[.,] #(?:new-seq|running-req)"
-)
 _WORST_FIRST = ("unready", "mismatch", "degraded", "unverified")
 
 
@@ -30,8 +26,9 @@ class Explanation(msgspec.Struct, frozen=True, kw_only=True):
 def explain(log: Log, log_name: str) -> Explanation:
     for each in SERVERS:
         log = each.evidence.last_start(log)
-    known = () if is_sglangs(log) else SERVERS
-    engine = next((each for each in known if each.evidence.recognises(log)), None)
+    # Engines borrow from each other, and so may mention each other.
+    started = (each for each in SERVERS if each.evidence.shows_start(log))
+    engine = next(started, None) or next((each for each in SERVERS if each.evidence.recognises(log)), None)
     reader = engine.evidence if engine else EvidenceReader()
     asked, effective = reader.asked_in(log), reader.read_log(log)
     failure = diagnose(log, WORDINGS)
@@ -58,11 +55,6 @@ def explain(log: Log, log_name: str) -> Explanation:
         findings=findings,
         failure=failure,
     )
-
-
-def is_sglangs(log: Log) -> bool:
-    """It borrows from vLLM, and so may mention it."""
-    return bool(log.first(_SGLANG)) and not any(each.evidence.shows_start(log) for each in SERVERS)
 
 
 def _never_ready(log: Log, log_name: str) -> str:

@@ -4,17 +4,18 @@ from attnsweep.engines.base import Engine
 from attnsweep.engines.command import CommandEngine
 from attnsweep.engines.endpoint import Endpoint
 from attnsweep.engines.llamacpp.engine import LlamaCpp
+from attnsweep.engines.sglang.engine import Sglang
 from attnsweep.engines.vllm.engine import Vllm
 from attnsweep.logs.wordings import with_common
 from attnsweep.schema.suite import Setup
 
 DEFAULT = "vllm"
-_VLLM, _LLAMACPP = Vllm(), LlamaCpp()
+_VLLM, _SGLANG, _LLAMACPP = Vllm(), Sglang(), LlamaCpp()
 # What a command or an endpoint may turn out to be. A log is offered to each in turn.
 # vLLM is last, since a mere mention of it will do.
-SERVERS = (_LLAMACPP, _VLLM)
+SERVERS = (_LLAMACPP, _SGLANG, _VLLM)
 ENGINES: dict[str, Engine] = {
-    engine.name: engine for engine in (_VLLM, _LLAMACPP, CommandEngine(SERVERS), Endpoint(SERVERS))
+    engine.name: engine for engine in (_VLLM, _SGLANG, _LLAMACPP, CommandEngine(SERVERS), Endpoint(SERVERS))
 }
 
 # A failed start may not show whose it was, so every log is read with all the wordings.

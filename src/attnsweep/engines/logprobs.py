@@ -28,7 +28,9 @@ def complete(target: Target, body: dict[str, Any], timeout_s: float) -> Completi
 def listed_steps(entries: list[dict[str, Any]] | None) -> list[Step]:
     """From an entry for each token."""
     return [
-        _step(_piece(entry), entry["logprob"], {_piece(top): top["logprob"] for top in entry["top_logprobs"]})
+        step_of(
+            _piece(entry), entry["logprob"], {_piece(top): top["logprob"] for top in entry["top_logprobs"]}
+        )
         for entry in entries or []
     ]
 
@@ -38,14 +40,14 @@ def _steps(logprobs: dict[str, Any]) -> list[Step]:
         return listed_steps(logprobs["content"])
     pieces = logprobs.get("tokens") or []
     tops = logprobs.get("top_logprobs") or [None] * len(pieces)
-    return [_step(*row) for row in zip(pieces, logprobs.get("token_logprobs") or [], tops, strict=True)]
+    return [step_of(*row) for row in zip(pieces, logprobs.get("token_logprobs") or [], tops, strict=True)]
 
 
 def _piece(entry: dict[str, Any]) -> str:
     return str(entry.get("token_id", entry.get("id", entry.get("token"))))
 
 
-def _step(piece: str, logprob: Any, top: dict[str, Any] | None) -> Step:
+def step_of(piece: str, logprob: Any, top: dict[str, Any] | None) -> Step:
     finite = {_short(key): value for key, value in (top or {}).items() if _is_finite(value)}
     return Step(_short(piece), round(logprob, 5) if _is_finite(logprob) else None, finite)
 

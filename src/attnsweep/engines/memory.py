@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +19,7 @@ from attnsweep.schema.suite import Setup
 GIB = 1 << 30
 SPLITS = ("tensor", "pipeline", "prefill-context", "data")  # the kinds of parallelism that multiply the cards
 _CACHE_BYTES = {"fp8": 1.0, "int8": 1.0, "nvfp4": 0.5625, "int4": 0.5, "float16": 2.0, "bfloat16": 2.0}
+_SUFFIXES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30}
 _SPARE_TOKENS = 256  # for each request: its last page, its drafts and a chat template
 _SURE_SHARE = 0.95  # of the cache that a lone server is reckoned to have
 
@@ -92,6 +94,16 @@ class Footprint:
 
     def _size(self, kind: str) -> int:
         return max(1, int(self.splits.get(kind, 1)))
+
+
+def number_of(value: object) -> float | None:
+    """As an engine reads it: 8g is decimal and 8G binary. What it would refuse is left for it to refuse."""
+    found = re.fullmatch(r"(\d+\.?\d*|\.\d+)([kmgKMG]?)", str(value))
+    return float(found[1]) * _SUFFIXES[found[2]] if found else None
+
+
+def flag_number(setup: Setup, flag: str, default: float) -> float:
+    return default if (number := number_of(setup.args.get(flag))) is None else number
 
 
 def cache_dtype(setup: Setup) -> str:

@@ -82,13 +82,18 @@ class Seat:
 
 
 class GpuSharing(Protocol):
-    """A server that gives its cache back makes ASKS in its folder, and takes its cache once GO is there."""
-
     def share(self, setup: Setup, needs: Needs, peaks: Sequence[Demand], free_bytes: int) -> GpuShare | None:
         """None where the cache's size could change a figure, or can't be worked out."""
 
     def seat(self, setup: Setup, share: GpuShare, folder: Path, weights: Path | None) -> Seat:
         """`weights` is the folder of the process that holds them, if one does."""
+
+
+class Lending(Protocol):
+    """For the shares that name their `weights`, or give their cache back.
+
+    A server that gives its cache back makes ASKS in its folder, and takes its cache once GO is there.
+    """
 
     def weights_command(self, setup: Setup, needs: Needs, folder: Path, port: int) -> list[str]:
         """Of a process that holds the weights for several servers, which wait for it as they start."""
@@ -103,12 +108,13 @@ ASKS, GO = "asks", "go"
 
 class Profiler(Protocol):
     END_OF_SAMPLING: re.Pattern[str]  # a kernel's name; what follows it in a step is the drafter's
+    PREFILLS_ALONE: bool  # whether running replies wait out a prompt's steps, with no token from them
 
     def obstacle(self, setup: Setup, versions: Mapping[str, str]) -> str | None:
         """Why this server can't be profiled, if it can't."""
 
-    def flags(self, folder: Path, are_kept: bool) -> dict[str, Any]:
-        """For a server that writes its traces there."""
+    def equipment(self, folder: Path, are_kept: bool) -> tuple[dict[str, Any], dict[str, str]]:
+        """The flags and variables for a server that writes its traces there."""
 
     def start(self, target: Target, skipped_steps: int, steps: int) -> None: ...
 
@@ -140,6 +146,7 @@ class EvidenceReader:
     silent_losses: Callable[[dict[str, str], Effective, str], list[Finding]] = lambda *_: []
     # From what ran and the versions of the packages: what a reader should know of that release.
     caveats: Callable[[Mapping[str, str], Mapping[str, str]], Iterable[Note]] = lambda *_: []
+    own_setting: str = ""  # that no other engine shows, by which what ran can be told to be this one's
     # For a log that comes with no setup, as in `explain` or from a user's own command.
     recognises: Callable[[Log], bool] = lambda _: False  # a few lines of it will do
     shows_start: Callable[[Log], bool] = lambda _: False  # so the server can be treated as this engine
@@ -169,6 +176,7 @@ class Starting:
     warm_env: dict[str, str] = field(default_factory=dict)
     compile_cache: Callable[[Setup], Path | None] = lambda _: None  # which a cell's first start fills
     sharing: GpuSharing | None = None
+    lending: Lending | None = None
 
 
 class Decoding(NamedTuple):
@@ -218,6 +226,14 @@ class Imaged:
     # From the program's path there, and a way to run a command there and get its output.
     read: Callable[[str, Callable[[Sequence[str]], str]], Build] = lambda program, _: Build(program=program)
     secret_flags: Mapping[str, str] = field(default_factory=dict)  # each with a variable that does the same
+
+
+class Start(NamedTuple):
+    """The words of a command line that starts its server."""
+
+    wrappers: list[str]
+    program: str
+    arguments: list[str]
 
 
 @dataclass(frozen=True)

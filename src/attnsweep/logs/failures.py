@@ -1,7 +1,9 @@
 """Whether a server got further, served, was stopped or died; the first error of a failure; what to try."""
 
+import bisect
+import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from attnsweep.base.errors import one_line
@@ -129,6 +131,18 @@ def never_ready(log: Log, words: Wordings) -> bool:
     """Something else in the log, such as a proxy, may have been ready before the server began to start."""
     began = log.first(words.starting)
     return not has_served(log.after(began.line.number) if began else log, words)
+
+
+def latest_start(log: Log, restarts: Sequence[int], words: Wordings) -> Log:
+    """The last server in the log, unless the log ends before it has served or failed, as in a crash loop.
+
+    `restarts` are the numbers of the lines with which each but the first begins.
+    """
+    by_start = itertools.groupby(log.lines, lambda line: bisect.bisect(restarts, line.number))
+    *earlier, last = [Log(list(lines)) for _, lines in by_start] or [log]
+    if earlier and not (has_served(last, words) or diagnose(last, words)) and diagnose(earlier[-1], words):
+        return earlier[-1]
+    return last
 
 
 def _last_run(log: Log, words: Wordings) -> Log:

@@ -13,6 +13,7 @@ _COLOURS = re.compile(r"(?:\x1b|#033|\\x1b|\\u001b|\^\[|[␛\ufffd])\[[0-9;?]*[A
 _TIME = r"(?:\d{4}[-/]\d\d[-/]\d\d[T ]|[A-Z][a-z]{2} +\d\d? )\d\d:\d\d:[\d.,]+(?:Z| ?[+-]\d\d:?\d\d)?"
 _PREFIXES = re.compile(
     r"(?:[\w.-]+ +\| ?(?! *\d+ \|)"  # a Compose service, and not a row of vLLM's table
+    rf"|\[{_TIME}(?: [A-Z_]+\d+)+\] ?"  # a rank of SGLang's
     rf"|\[?{_TIME}\]?[ \t]?(?:std(?:out|err) [FP] |\S+ \S+\[\d+\]: ?)?"  # Docker, Kubernetes or journald
     r"|\s*\([\w .:-]+ pid=\d+(?:, ip=[\w.:]+)?\) ?"  # a process of vLLM's or Ray's
     r"|\[rank\d+\]: ?|\[(?:pod/\S+|\d+)\] | *\d+: |> "  # torch, kubectl, llama.cpp's router, srun, a quote

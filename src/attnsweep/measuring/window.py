@@ -45,6 +45,7 @@ class ServerUnderTest:
     prompts: Prompts
     claim: Claim | None
     cache_is_off: bool
+    learns_drafts: bool = False  # from the requests that it has served
     _sent: Counter[str] = field(default_factory=Counter)  # how often each file, or point, has been
 
     def measure(self, point: Point, requests: Callable[[bool], Sample]) -> tuple[Window, Measurement]:
@@ -60,7 +61,7 @@ class ServerUnderTest:
         return replace(again, discarded=window.spoiled), measurement
 
     def empty_cache(self) -> bool:
-        return self.cache_is_off or self.engine.clear_cache(self.client.target)
+        return (self.cache_is_off and not self.learns_drafts) or self.engine.clear_cache(self.client.target)
 
     def _client_for(self, point: Point, emptied: bool) -> Client:
         """Conversations turn the cache on, and no point may then gain by what another left in it."""

@@ -34,8 +34,8 @@ class ProfileTaker:
     def equipped(self, command: Command) -> Command:
         if self.obstacle or not self.profiler:
             return command
-        flags = self.profiler.flags(self.folder, self.keeps_traces)
-        return Command([*command.argv, *flag_words(flags)], command.env)
+        flags, env = self.profiler.equipment(self.folder, self.keeps_traces)
+        return Command([*command.argv, *flag_words(flags)], command.env | env)
 
     def take(self, bench: ServerUnderTest, point: Point, plan: Callable[[], ProfileLoad]) -> Profile:
         """Whatever goes wrong is the profile's failure, and never the launch's."""

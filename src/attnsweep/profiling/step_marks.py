@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from msgspec.structs import replace
 
 from attnsweep.engines.parts import Profiler
 from attnsweep.profiling.trace_file import HostProcess, Span, Timeline
@@ -12,6 +13,29 @@ Marks = list[tuple[float, ProfiledStep]]
 
 
 def step_marks(timeline: Timeline, hosts: list[HostProcess], profiler: Profiler) -> Marks:
+    marks = _every_mark(timeline, hosts, profiler)
+    return _as_replies_wait(marks) if profiler.PREFILLS_ALONE else marks
+
+
+def _as_replies_wait(marks: Marks) -> Marks:
+    """A step is what a reply waits through for a token, so prompts join the decode step that they hold up."""
+    joined: Marks = []
+    reading: Marks = []
+    for at_us, step in marks:
+        if not step.replies:
+            reading.append((at_us, step))
+        elif reading and step.replies > reading[-1][1].prompts:
+            prompts, tokens = zip(*((each.prompts, each.prompt_tokens) for _, each in reading), strict=True)
+            whole = replace(
+                step, prompts=step.prompts + sum(prompts), prompt_tokens=step.prompt_tokens + sum(tokens)
+            )
+            joined, reading = [*joined, (reading[0][0], whole)], []
+        else:
+            joined, reading = [*joined, *reading, (at_us, step)], []
+    return joined + reading
+
+
+def _every_mark(timeline: Timeline, hosts: list[HostProcess], profiler: Profiler) -> Marks:
     """The GPU may lack the marks of some steps or of all, as of those that ROCm runs as a graph."""
     marks = _marks(timeline.spans, profiler)
     steps = [[span for span in host.spans if _step(span, profiler)] for host in hosts]

@@ -39,8 +39,8 @@ def read_profile(path: Path) -> list[RankProfile]:
         raise UserError(f"{path}: no GPU kernel is in it. Take a worker's trace, while requests are running.")
     if not ranks:
         raise UserError(
-            f"{path}: no step of vLLM is marked in it, or none is tied to a kernel. Take it with vLLM's "
-            "--profiler-config, with both CPU and CUDA activities."
+            f"{path}: no step of an engine is marked in it, or none is tied to a kernel. Take it with the "
+            "engine's own profiler, with both CPU and CUDA activities."
         )
     return ranks
 

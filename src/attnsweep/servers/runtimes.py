@@ -104,8 +104,8 @@ class Containers(Runtime):
         draft = setup.speculation.model if setup.speculation else None
         models = [model_location(each) for each in (setup.model, draft) if each]
         needed = mounts([*command.argv[1:], *named], models, image.workdir)
-        if "PYTHONPATH" in own_env and "PYTHONPATH" not in command.env and image.env.get("PYTHONPATH"):
-            env["PYTHONPATH"] = os.pathsep.join([image.env["PYTHONPATH"], own_env["PYTHONPATH"]])
+        if "PYTHONPATH" in env and "PYTHONPATH" not in setup.env and image.env.get("PYTHONPATH"):
+            env["PYTHONPATH"] = os.pathsep.join([image.env["PYTHONPATH"], env["PYTHONPATH"]])
         container = Container(image)
         return container.command(command.argv, env, needed, gpus), container
 

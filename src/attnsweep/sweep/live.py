@@ -117,9 +117,9 @@ class LiveLaunch:
         (self._folder / GO).touch()
 
     def _give_cache_back(self) -> None:
-        if self.holds_cache and (sharing := self.engine.starting.sharing):
+        if self.holds_cache and (lending := self.engine.starting.lending):
             with _as_a_fault("give its KV cache back"):
-                sharing.park(self.target)
+                lending.park(self.target)
             self.holds_cache = False
 
     def park(self) -> None:
@@ -136,9 +136,9 @@ class LiveLaunch:
         with self.phase("turn"):
             self.server.resume()
             self.is_parked = False
-            if self._gives_cache_back and (sharing := self.engine.starting.sharing):
+            if self._gives_cache_back and (lending := self.engine.starting.lending):
                 with _as_a_fault("take its KV cache again"):
-                    sharing.wake(self.target)
+                    lending.wake(self.target)
                 self.holds_cache = True
         yield
         with self.phase("turn"):

@@ -53,13 +53,13 @@ class SharedWeights:
     def _started(self, cell: str, share: GpuShare) -> _Holder:
         site, setup, needs = self._site, self._site.setups[cell], self._site.inputs.needs[cell]
         engine = engine_of(setup)
-        assert engine.starting.sharing
+        assert engine.starting.lending
         with contextlib.ExitStack() as stack:
             folder, port = (
                 Path(stack.enter_context(site.servers.folder())),
                 stack.enter_context(reserved_port()),
             )
-            argv = engine.starting.sharing.weights_command(setup, needs, folder, port)
+            argv = engine.starting.lending.weights_command(setup, needs, folder, port)
             command = Command(argv, engine.command(setup, needs, port).env)
             server = stack.enter_context(site.servers.start(command, engine.starting, {}))
             return _Holder(stack.pop_all(), server, folder, share.weight_bytes + HOLDER_BYTES)

@@ -40,17 +40,20 @@ class Work:
         options = ClientOptions(stall_timeout_s=self._suite.timeouts.stall_s, stalled_waves=1)
         model, speculation = launch.engine.served_name(launch.setup), launch.setup.speculation
         forcing = launch.engine.forcing if speculation and speculation.forced else None
+        asked, self._effective = launch.asked(log), launch.effective(log)
+        method = ran.value if (ran := self._effective.get("speculation")) else asked.get("speculation")
+        is_simulated = launch.engine.simulated_acceptance(launch.setup)
         self._bench = self._timed_bench = ServerUnderTest(
             launch.serving,
             launch.server,
             Client(launch.target, model, prompts.tokenizer, options, pool, forcing),
             prompts,
             site.cards.claim(idle, set(own_pids)),
-            cache_is_off=launch.asked(log).get("prefix_cache") == "off",
+            cache_is_off=asked.get("prefix_cache") == "off",
+            learns_drafts=method in launch.serving.drafts_from_requests and not is_simulated,
         )
         if launch.setup.url and block is not None:
             self._timed_bench = dataclasses.replace(self._bench, prompts=unseen(prompts, site.nonce, block))
-        self._effective = launch.effective(log)
         chunk = self._effective.get("prefill_chunk")
         self._prefill_chunk = int(chunk.value) if chunk else launch.engine.sizing.prefill_chunk(launch.setup)
 

@@ -1,15 +1,15 @@
 """A user's own command line, or --config file, as vLLM would read it: each flag in one spelling."""
 
 import contextlib
-import itertools
 import json
 import re
-import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import PurePath
-from typing import Any, NamedTuple
+from typing import Any
 
-from attnsweep.base.shell import flag_name
+from attnsweep.base.shell import flag_name, scalar
+from attnsweep.engines import wrapping
+from attnsweep.engines.parts import Start
 from attnsweep.engines.vllm.spelling import can_be_off, canonical, folded, takes
 from attnsweep.engines.vllm.tested import FLAGS
 
@@ -19,13 +19,6 @@ _CLI = ("vllm", "vllm.entrypoints.cli.main")
 _FLAG = re.compile(r"--?[A-Za-z]")
 _ANY_SERVERS = {"--model", "--host", "--port", CONFIG_FLAG, "--log-level", "--api-key", "--seed", "--dtype"}
 _LONG = re.compile(r"--[A-Za-z]|-[a-z]{2}")  # any program has flags of one letter
-_END_OF_COMMAND = re.compile(r"\d?[<>].*|&>.*|[;&|]+")
-
-
-class Start(NamedTuple):
-    wrappers: list[str]
-    program: str
-    arguments: list[str]
 
 
 def find_start(words: Sequence[str]) -> Start | None:
@@ -61,14 +54,15 @@ def lacks_its_value(flag: str, value: Any) -> bool:
 
 def arguments_within(words: Sequence[str]) -> list[str] | None:
     """The server's arguments, also from inside a quoted command or after the name of vLLM's image."""
-    if start := find_start(words):
-        return list(itertools.takewhile(lambda word: not _END_OF_COMMAND.fullmatch(word), start.arguments))
-    for word in words:
-        with contextlib.suppress(ValueError):
-            if len(inner := shlex.split(word)) > 1 and (found := arguments_within(inner)) is not None:
-                return found
+    return wrapping.arguments_within(words, lambda each: find_start(each) or _after_image(each))
+
+
+def _after_image(words: Sequence[str]) -> Start | None:
+    """A quoted command that starts the server comes before the image's own entry point."""
     images = [at for at, word in enumerate(words) if re.search(r"(?:^|/)vllm-openai[\w-]*(?:[:@]|$)", word)]
-    return list(words[images[-1] + 1 :]) if images else None
+    if not images or wrapping.arguments_within(words, find_start) is not None:
+        return None
+    return Start([], words[images[-1]], list(words[images[-1] + 1 :]))
 
 
 def read_arguments(words: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
@@ -84,7 +78,7 @@ def read_arguments(words: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
             flags[key] = _value(key, text, earlier) if equals else earlier if key.endswith("+") else True
             waiting = None if equals or takes(key) == "nothing" else key
         elif waiting and takes(waiting) == "list":
-            flags[waiting] = [*([] if flags[waiting] is True else flags[waiting]), _scalar(word)]
+            flags[waiting] = [*([] if flags[waiting] is True else flags[waiting]), scalar(word)]
         elif waiting:
             flags[waiting], waiting = _value(waiting, word, flags[waiting]), None
         else:
@@ -103,7 +97,7 @@ def _last_of_each(flags: dict[str, Any]) -> dict[str, Any]:
 def config_flags(settings: Mapping[str, Any]) -> dict[str, Any]:
     """The flags that a --config file's settings stand for."""
     flags = {
-        f"--{key.replace('_', '-')}": _scalar(value) if isinstance(value, str) else value
+        f"--{key.replace('_', '-')}": scalar(value) if isinstance(value, str) else value
         for key, value in settings.items()
         if value != []
     }
@@ -116,11 +110,4 @@ def _value(key: str, text: str, earlier: Any) -> Any:
     with contextlib.suppress(ValueError):
         if "." in key or isinstance(json.loads(text), dict):
             return json.loads(text)
-    return _scalar(text)
-
-
-def _scalar(text: str) -> str | int | float:
-    """A number only where it prints the same again, since a revision may be 1e10 or 007."""
-    if re.fullmatch(r"-?(?:0|[1-9][0-9]{0,17})", text):
-        return int(text)
-    return float(text) if re.fullmatch(r"0?\.[0-9]{1,4}|1\.0+", text) else text
+    return scalar(text)

@@ -13,7 +13,7 @@ import msgspec
 from attnsweep.base.errors import MachineError, UserError
 from attnsweep.base.files import write_file
 from attnsweep.engines import checkpoint
-from attnsweep.engines.memory import SPLITS
+from attnsweep.engines.memory import SPLITS, number_of
 from attnsweep.engines.parts import Demand, Needs, Pace, Sizing
 from attnsweep.engines.vllm import defaults, memory, starting
 from attnsweep.models import hub
@@ -121,7 +121,7 @@ def given_context(setup: Setup) -> int | None:
 
 
 def _tokens(setup: Setup, flag: str) -> int | None:
-    return round(memory.number_of(setup.args.get(flag)) or 0) or None
+    return round(number_of(setup.args.get(flag)) or 0) or None
 
 
 def _memory_notes(

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from attnsweep.base.errors import UserError
+from attnsweep.engines.memory import number_of
 from attnsweep.engines.names import LEFT_TO_ENGINE
 from attnsweep.engines.vllm.flags import SET_BY_SWEEPS
-from attnsweep.engines.vllm.memory import number_of
 
 _LEFT_OUT = {
     "attnsweep starts each server on loopback, with a port and a name of its own": (

@@ -1,7 +1,5 @@
 """What a vLLM server was asked to run, and what its log shows that it ran."""
 
-import bisect
-import itertools
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -12,7 +10,7 @@ from attnsweep.engines.names import dtype
 from attnsweep.engines.vllm import backends, kv_cache, names, release
 from attnsweep.engines.vllm.backends import CHOICE
 from attnsweep.engines.vllm.failures import WORDINGS
-from attnsweep.logs.failures import diagnose, has_served
+from attnsweep.logs.failures import latest_start
 from attnsweep.logs.lines import Log
 from attnsweep.logs.wordings import with_common
 from attnsweep.schema.evidence import FLASH_ATTN, FLASH_ATTN_VERSION, Effective, Evidence
@@ -140,15 +138,6 @@ def compilations(log: Log) -> list[str]:
 
 
 def last_start(log: Log) -> Log:
-    """The last server in the log, unless the log ends before it has served or failed, as in a crash loop."""
-    *earlier, last = _starts(log)
-    words = with_common(WORDINGS)
-    if earlier and not (has_served(last, words) or diagnose(last, words)) and diagnose(earlier[-1], words):
-        return earlier[-1]
-    return last
-
-
-def _starts(log: Log) -> list[Log]:
     """A restarted container's log holds several servers, each from the first line that all of them have."""
     frontends, banners, arguments = (
         [found.line.number for found in log.find_all(pattern)]
@@ -156,8 +145,7 @@ def _starts(log: Log) -> list[Log]:
     )
     count = len(arguments or banners)
     numbers = next(each for each in (frontends, banners, arguments) if len(each) == count)[1:]
-    by_start = itertools.groupby(log.lines, lambda line: bisect.bisect(numbers, line.number))
-    return [Log(list(lines)) for _, lines in by_start] or [log]
+    return latest_start(log, numbers, with_common(WORDINGS))
 
 
 def _configured(log: Log, pattern: str, spell: Callable[[str], str]) -> Evidence | None:

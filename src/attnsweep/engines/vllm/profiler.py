@@ -19,6 +19,7 @@ _STEP = re.compile(rf"execute(?:_\d+)?_context{_COUNTS}_generation{_COUNTS}")
 # The last kernel of the target model's sampling, in either model runner. What follows in a step is the
 # drafter's, whose kernels have the same names as the target's.
 END_OF_SAMPLING = re.compile(r"^(_post_update_kernel|rejection_(greedy|random)_sample_kernel)$")
+PREFILLS_ALONE = False
 
 
 def obstacle(setup: Setup, versions: Mapping[str, str]) -> str | None:
@@ -30,7 +31,7 @@ def obstacle(setup: Setup, versions: Mapping[str, str]) -> str | None:
     return None
 
 
-def flags(folder: Path, are_kept: bool) -> dict[str, Any]:
+def equipment(folder: Path, are_kept: bool) -> tuple[dict[str, Any], dict[str, str]]:
     """They are no part of the compile cache's key, and record nothing until a profile is started."""
     return {
         _FLAG: {
@@ -42,7 +43,7 @@ def flags(folder: Path, are_kept: bool) -> dict[str, Any]:
             "ignore_frontend": True,
             "detailed_trace_annotation": True,
         }
-    }
+    }, {}
 
 
 def start(target: Target, skipped_steps: int, steps: int) -> None:

@@ -14,12 +14,12 @@ from msgspec.structs import replace
 from attnsweep.base.errors import UserError
 from attnsweep.client.target import CallError, Target
 from attnsweep.engines.base import flag_words
-from attnsweep.engines.memory import cache_to_hold
+from attnsweep.engines.memory import cache_to_hold, number_of
 from attnsweep.engines.parts import Demand, GpuShare, Needs, Seat, Starting
 from attnsweep.engines.vllm import starting
 from attnsweep.engines.vllm.flags import serve_flags
 from attnsweep.engines.vllm.host import installed_release
-from attnsweep.engines.vllm.memory import WORKING_BYTES, footprint, number_of
+from attnsweep.engines.vllm.memory import WORKING_BYTES, footprint
 from attnsweep.models.shapes import is_shape, model_location
 from attnsweep.schema.evidence import Evidence
 from attnsweep.schema.suite import Setup
@@ -126,4 +126,5 @@ STARTING = Starting(
     warm_env=starting.warm_env(),
     compile_cache=starting.compile_cache,
     sharing=Sharing(),
+    lending=Sharing(),
 )

@@ -1,0 +1,1 @@
+"""What attnsweep puts on an SGLang server's PYTHONPATH."""
