@@ -10,33 +10,22 @@ import asyncio
 import contextlib
 import functools
 import json
-import os
 import shutil
 import threading
-import time
 from dataclasses import replace
-from pathlib import Path
-from statistics import geometric_mean
 from urllib.parse import urlsplit
 
 import pytest
+from agreement import MOST_PERCENT, gaps_from_first, keeper, ours, served
 from support import free_port
 
-from attnsweep.client.measure import Client
-from attnsweep.client.pipes import ClientOptions
 from attnsweep.client.target import Target
 from attnsweep.config.runner import load_runner, select_cells
 from attnsweep.engines.base import HOST, Command
 from attnsweep.engines.known import ENGINES
 from attnsweep.machine.gpu import Cards
-from attnsweep.measuring.inputs import prepare
-from attnsweep.metrics.figures import window_figures
-from attnsweep.metrics.steady import steady_window, unsteadiness
 from attnsweep.models.shapes import model_location
-from attnsweep.schema.metrics import HEADLINE
-from attnsweep.servers.health import is_ready
 from attnsweep.servers.server import Servers
-from attnsweep.store.csvtext import to_csv
 from attnsweep.workloads.requests import Sample
 
 TEXT = "dataset: text, output_len: 256"
@@ -55,8 +44,6 @@ CELLS = select_cells(SUITE, ["kv_cache=fp8", "speculation=off", "cuda_graphs=on"
 STEADY = [point for point in SUITE.points if point.load.steady]
 FROM_IDLE = [point for point in SUITE.points if not point.load.steady]
 PEER = "vllm bench serve"
-METRICS, MOST_PERCENT = ("output_throughput", "median_tpot_ms"), 2
-KEPT = ("completed", "total_input_tokens", "total_output_tokens", *HEADLINE, "mean_tpot_ms", "mean_ttft_ms")
 
 pytestmark = [
     pytest.mark.timeout(1800),
@@ -72,46 +59,19 @@ def servers():
 
 @pytest.fixture(scope="module", params=CELLS, ids=lambda cell: cell.labels["attention"])
 def serving(request, servers):
-    cell, port, cards = request.param, free_port(), Cards()
-    inputs, setup, idle = prepare(RUNNER, [cell]), ENGINE.install(cell.setup, print), cards.idle()
-    prompts, target = inputs.prompts[cell.name], Target(base_url=f"http://{HOST}:{port}")
-    options = ClientOptions()
-    command = ENGINE.command(setup, inputs.needs[cell.name], port)
-    with servers.start(command, ENGINE.starting, {}) as server:
-        began = time.monotonic()
-        while not is_ready(server, target, time.monotonic() - began, SUITE.timeouts.start_s):
-            time.sleep(0.2)
-        client = Client(target, ENGINE.served_name(setup), prompts.tokenizer, options)
-        yield cell, client, prompts, functools.partial(run_vllm, servers, command)
-    cards.wait_until_idle(idle)
+    with served(RUNNER, request.param, servers) as (client, prompts, command):
+        yield request.param, client, prompts, functools.partial(run_vllm, servers, command)
 
 
 @pytest.fixture(scope="module")
 def keep():
-    """Saves after every turn, so that a run which is cut short still has its figures."""
-    turns, out, gpu = [], os.environ.get("ATTNSWEEP_OUT"), " + ".join(Cards().names)
-
-    def add(cell, point, client, result):
-        turn = {"gpu": gpu, "cell": cell.name, "point": point.name, "client": client}
-        turns.append(turn | {key: result[key] for key in KEPT})
-        if out:
-            Path(out).mkdir(parents=True, exist_ok=True)
-            Path(out, "agreement.csv").write_text(to_csv(turns))
-
-    return add
+    return keeper("agreement.csv")
 
 
 def run_vllm(servers, like, words):
     """Forked from the servers' parent, which saves importing vLLM for every turn."""
     with servers.start(Command([like.argv[0], *words], like.env), ENGINE.starting, {}) as process:
         assert process.exit_code(SUITE.timeouts.start_s) == 0, process.log()
-
-
-def ours(client, point, sample):
-    measurement = client.measure(point.workload, point.load, sample.requests, sample.background)
-    steady = steady_window(measurement, point.load)
-    assert not list(unsteadiness(steady))
-    return window_figures(measurement.records, measurement.duration_s, steady=steady)
 
 
 def theirs(vllm, client, point, result):
@@ -132,26 +92,6 @@ def theirs(vllm, client, point, result):
     command = ["bench", "serve", "--ignore-eos", "--save-result", "--disable-tqdm"]
     vllm([*command, *(f"--{name}={value}" for name, value in flags.items())])
     return json.loads(result.read_text())
-
-
-def gaps_from_first(clients, cell, point, keep):
-    """In percent, by client and metric. ATTNSWEEP_TURNS=1 gives each client one turn, not two."""
-    found = {name: [] for name in clients}
-    for name in [*clients, *reversed(clients)][: len(clients) * int(os.environ.get("ATTNSWEEP_TURNS", 2))]:
-        found[name].append(result := clients[name]())
-        keep(cell, point, name, result)
-    tokens = {result["total_output_tokens"] for results in found.values() for result in results}
-    assert tokens == {point.load.requests * point.workload.output_len[0]}
-    first, *others = clients
-
-    def mean(name, metric):
-        return geometric_mean(result[metric] for result in found[name])
-
-    return {
-        f"{name}: {metric}, %": (mean(name, metric) / mean(first, metric) - 1) * 100
-        for name in others
-        for metric in METRICS
-    }
 
 
 @pytest.mark.parametrize("point", FROM_IDLE, ids=lambda point: point.name)

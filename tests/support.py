@@ -2,6 +2,8 @@
 
 import contextlib
 import csv
+import os
+import shutil
 import subprocess
 import sys
 import time
@@ -107,3 +109,8 @@ def serving(*flags, command=SERVER, port=None):
 def free_port():
     with reserved_port() as port:
         return port
+
+
+def sglang_program():
+    """It pins another torch than vLLM does, so it is seldom in the tests' own environment."""
+    return shutil.which(os.environ.get("ATTNSWEEP_SGLANG", "sglang"))

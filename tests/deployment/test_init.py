@@ -12,10 +12,10 @@ from attnsweep.base.errors import UserError
 from attnsweep.cli.app import app
 from attnsweep.config.runner import load_runner
 from attnsweep.deployment import init
+from attnsweep.engines.deploying import Card
 from attnsweep.engines.known import ENGINES
 from attnsweep.engines.parts import Needs
 from attnsweep.engines.vllm.command_line import read_arguments
-from attnsweep.engines.vllm.suggestions import Card
 
 EXAMPLES = DATA / "deployments"
 H100, A10, B200 = (

@@ -8,13 +8,14 @@ from support import DATA
 from attnsweep.base.errors import UserError
 from attnsweep.client.target import Target
 from attnsweep.config.runner import load_runner
+from attnsweep.engines.deploying import Card
 from attnsweep.engines.explain import explain
 from attnsweep.engines.known import ENGINES
 from attnsweep.engines.parts import Needs
 from attnsweep.engines.verify import verify
 from attnsweep.engines.vllm.flags import serve_flags
 from attnsweep.engines.vllm.memory import footprint
-from attnsweep.engines.vllm.suggestions import Card, suggestions
+from attnsweep.engines.vllm.suggestions import suggestions
 from attnsweep.logs.lines import Log
 from attnsweep.schema.suite import Setup
 

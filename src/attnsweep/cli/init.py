@@ -27,7 +27,7 @@ def init(
         Option(metavar="NAME", help="The server to read, by name or number, if there are several."),
     ] = None,
 ) -> None:
-    """Write a runner file from your vLLM deployment. Nothing in the deployment is run."""
+    """Write a runner file from your vLLM or SGLang deployment. Nothing in the deployment is run."""
     from attnsweep.base.files import write_file
     from attnsweep.deployment.init import draft_runner
 

@@ -7,6 +7,7 @@ from typing import Any
 from attnsweep.base.errors import UserError
 from attnsweep.config.nodes import Node
 from attnsweep.deployment.serve_line import ServeLine
+from attnsweep.engines.known import ENGINES
 
 LINES_AXIS = "serve"
 _INPUT_LEN, _OUTPUT_LEN = 1024, 256
@@ -38,7 +39,7 @@ def comparison_runner(
     runner |= {key: builds[0]} if len(builds) == 1 else {}
     usual = {"workloads": {"text": _LIGHT_LOAD if engine == "llamacpp" else _usual_load(lines)}}
     runner |= {"matrix": matrix, **(benches or usual)}
-    runner |= {"profile": True} if engine == "vllm" else {}  # to name the kernels behind a change
+    runner |= {"profile": True} if ENGINES[engine].profiler else {}  # to name the kernels behind a change
     runner |= {"accuracy": _LIGHT_CHECKS} if engine == "llamacpp" else {}
     runner["gate"] = {"axis": next(iter(matrix))}
     return {key: value for key, value in runner.items() if value not in (None, {})}

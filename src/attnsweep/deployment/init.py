@@ -5,7 +5,7 @@ import math
 import os
 import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,10 +21,9 @@ from attnsweep.deployment.search import Search
 from attnsweep.deployment.server import DeployedServer
 from attnsweep.deployment.settings import settings_of
 from attnsweep.deployment.sources import Source, nothing_found
+from attnsweep.engines.deploying import Card, Suggestion
+from attnsweep.engines.known import DEFAULT, DEPLOYED, engine_of
 from attnsweep.engines.names import LEFT_TO_ENGINE
-from attnsweep.engines.vllm.costs import context_limit
-from attnsweep.engines.vllm.flags import SET_BY_SWEEPS
-from attnsweep.engines.vllm.suggestions import Card, Suggestion, exclusions, suggestions
 from attnsweep.machine.devices import ask, every_device, visible
 from attnsweep.schema.suite import Setup
 
@@ -68,7 +67,7 @@ def draft_runner(words: Sequence[str], choice: str | None = None) -> Draft:
         remarks.append(f"Taken from your environment: {', '.join(sorted(borrowed))}.")
     remarks, limit = list(dict.fromkeys(map(gaps.shown, remarks))), None
     with contextlib.suppress(UserError):  # --dry-run says what is wrong with the model
-        limit = context_limit(setup)
+        limit = engine_of(setup).sizing.context_limit(setup)
     asked, here = server.site.card(), _card(setup)
     gpu = f"the {here.name}" if here else "a Hopper card, since this machine shows no GPU"
     # The name of a card says less of it than the card itself.
@@ -117,22 +116,31 @@ def _runner_text(
     setup: Setup, opening: str, remarks: Sequence[str], card: Card | None, limit: int | None
 ) -> str:
     """`limit` is the server's context, if that is known."""
-    tried, untried = _within_the_limit(suggestions(setup, card))
+    its = DEPLOYED[setup.engine or DEFAULT]
+    tried, untried = _within_the_limit(its.suggestions(setup, card))
     taken_over = {suggestion.replaces for suggestion in tried}
     lines = _comment(opening)
     for remark in remarks:
         lines += _comment(remark, "- ")
+    lines += [] if setup.engine == DEFAULT else [f"engine: {setup.engine}"]
     lines += [
         f"{key}: {_flow(value)}" for key in ("model", "image", "executable") if (value := getattr(setup, key))
     ]
-    lines += ["args:", *(_flag(flag, value) for flag, value in setup.args.items() if flag not in taken_over)]
+    lines += [
+        "args:",
+        *(
+            _flag(flag, value, its.set_by_sweeps)
+            for flag, value in setup.args.items()
+            if flag not in taken_over
+        ),
+    ]
     if setup.env:
         lines += ["env:", *(f"  {name}: {_flow(value)}" for name, value in setup.env.items())]
     lines += ["matrix:  # each axis starts with your value; null gives no flag"]
     for mark, axes in (("", tried), ("# ", untried)):
         lines += [line for each in axes for line in _axis(each, mark)]
-    if excluded := exclusions({each.axis: each.values for each in tried}, card):
-        lines.append(f"exclude: {_flow(excluded)}  # vLLM would refuse these")
+    if excluded := its.exclusions({each.axis: each.values for each in tried}, card):
+        lines.append(f"exclude: {_flow(excluded)}  # {its.title} would refuse these")
     scale = min(1, (limit or math.inf) / (_INPUT_LEN + _OUTPUT_LEN))
     lines.append(_WORKLOAD.format(input_len=int(_INPUT_LEN * scale), output_len=int(_OUTPUT_LEN * scale)))
     return "\n".join(lines) + "\n"
@@ -153,10 +161,10 @@ def _comment(text: str, bullet: str = "") -> list[str]:
     return [f"# {bullet}{first}", *(f"# {' ' * len(bullet)}{line}" for line in rest)]
 
 
-def _flag(flag: str, value: Any) -> str:
+def _flag(flag: str, value: Any, set_by_sweeps: Mapping[str, str]) -> str:
     line = f"  {_flow(flag.removeprefix('--'))}: {_flow(value)}"
-    is_left = flag in SET_BY_SWEEPS and value == LEFT_TO_ENGINE
-    return f"{line}  # as in yours; without this line a sweep {SET_BY_SWEEPS[flag]}" if is_left else line
+    is_left = flag in set_by_sweeps and value == LEFT_TO_ENGINE
+    return f"{line}  # as in yours; without this line a sweep {set_by_sweeps[flag]}" if is_left else line
 
 
 def _axis(suggestion: Suggestion, mark: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""Finding the vLLM servers that a command starts, through its scripts, wrappers and containers."""
+"""Finding the servers that a command starts, through its scripts, wrappers and containers."""
 
 import contextlib
 import itertools
@@ -18,12 +18,15 @@ from attnsweep.deployment.shell.commands import Call, Shell
 from attnsweep.deployment.shell.flow import Trail
 from attnsweep.deployment.shell.tokens import ScriptError
 from attnsweep.deployment.site import Site, slurm_job
+from attnsweep.engines.known import DEFAULT, find_start
 from attnsweep.engines.parts import Start
-from attnsweep.engines.vllm.command_line import are_its_arguments, find_start, is_server_image
+from attnsweep.engines.vllm.command_line import are_its_arguments, is_server_image
 
 COMMAND_LINE = "the command line"
 _ONLY_MENTION = ("echo", "printf", "grep", "pgrep", "pkill", "killall", "logger", "which", "type", "hash")
-_NO_MODEL = re.compile(r"(?:ba|da|a|z)?sh|python[\d.]*|sleep|tail|ray|vllm|nvidia-smi|hf|huggingface-cli")
+_NO_MODEL = re.compile(
+    r"(?:ba|da|a|z)?sh|python[\d.]*|sleep|tail|ray|vllm|sglang|nvidia-smi|hf|huggingface-cli"
+)
 
 
 class Search:
@@ -172,8 +175,8 @@ class Search:
             return None
         is_likely = any("vllm" in text.lower() for text in (gaps.shown(name), *self.user.values_of(name)))
         if rest[:1] == ["serve"] and (is_likely or are_its_arguments(rest, leniently=True)):
-            return Start(wrapping, "vllm", rest[1:])
+            return Start(DEFAULT, wrapping, "vllm", rest[1:])
         if (is_likely and not rest) or (rest and are_its_arguments(["model", *rest], leniently=True)):
-            return Start([], name, [])
+            return Start(DEFAULT, [], name, [])
         self.unread += [] if rest else [f"{call.place} runs a command that is unknown"]
         return None

@@ -12,10 +12,10 @@ from attnsweep.base.errors import UserError
 from attnsweep.config.yamlfile import read_yaml
 from attnsweep.deployment.one_command import OneCommand, read_command
 from attnsweep.engines.base import first_value
+from attnsweep.engines.known import DEPLOYED, ENGINES, find_start
 from attnsweep.engines.llamacpp import command_line as llamacpp
 from attnsweep.engines.parts import Start
 from attnsweep.engines.vllm import command_line as vllm
-from attnsweep.engines.vllm import deployed
 
 _PORT = "{port}"
 _AS_WRITTEN = (
@@ -39,11 +39,11 @@ def read_serve_line(line: str) -> ServeLine:
     command = read_command(line)
     if any(_PORT in word for word in (*command.words, *command.env.values())):
         return _any_server(command)
-    if start := vllm.find_start(command.words):
-        return _vllm(start, command.env)
+    if start := find_start(command.words):
+        return _known_server(start, command.env)
     if PurePath(command.words[0]).name == llamacpp.PROGRAM:
         return _llamacpp(command)
-    raise UserError(f"it starts neither `vllm serve` nor `{llamacpp.PROGRAM}`. {_AS_WRITTEN}")
+    raise UserError(f"it starts neither `vllm serve`, `sglang serve` nor `{llamacpp.PROGRAM}`. {_AS_WRITTEN}")
 
 
 def _any_server(command: OneCommand) -> ServeLine:
@@ -57,35 +57,36 @@ def _any_server(command: OneCommand) -> ServeLine:
     return ServeLine(engine="command", keys=keys, names=[*models, *served])
 
 
-def _vllm(start: Start, env: dict[str, str]) -> ServeLine:
+def _known_server(start: Start, env: dict[str, str]) -> ServeLine:
+    engine, its = ENGINES[start.engine], DEPLOYED[start.engine]
     match start.wrappers:
         case []:
             program = start.program
         case [python, "-m"] if re.fullmatch(_PYTHON, PurePath(python).name):
-            program = str(PurePath(python).with_name("vllm"))
+            program = str(PurePath(python).with_name(engine.name))
         case _:  # it may be the very thing that is compared, as taskset can be
-            raise UserError(f"'{start.wrappers[0]}' stands before vLLM. {_AS_WRITTEN}")
-    flags, loose = vllm.read_arguments(deployed.with_secrets_in_full(start.arguments))
-    if config := flags.pop(vllm.CONFIG_FLAG, None):
+            raise UserError(f"'{start.wrappers[0]}' stands before {its.title}. {_AS_WRITTEN}")
+    flags, loose = its.read_arguments(its.with_secrets_in_full(start.arguments))
+    if config := flags.pop(its.config_flag, None):
         entries = read_yaml(Path(str(config))).entries()
-        flags = vllm.config_flags({key: node.data() for key, node in entries.items()}) | flags
-    if lacking := [flag for flag, value in flags.items() if vllm.lacks_its_value(flag, value)]:
-        raise UserError(f"{lacking[0]} has no value, and vLLM would refuse that.")
+        flags = its.config_flags({key: node.data() for key, node in entries.items()}) | flags
+    if lacking := [flag for flag, value in flags.items() if its.lacks_its_value(flag, value)]:
+        raise UserError(f"{lacking[0]} has no value, and {its.title} would refuse that.")
     if loose[1:]:
-        raise UserError(f"vLLM takes one model, and would refuse '{loose[1]}' after '{loose[0]}'.")
-    by_flag = first_value(flags.pop("--model", None))
+        raise UserError(f"{its.title} takes one model, and would refuse '{loose[1]}' after '{loose[0]}'.")
+    by_flag = first_value(flags.pop(its.model_flag, None))
     if not (model := loose[0] if loose else by_flag):
         raise UserError("it names no model.")
     served = flags.get("--served-model-name", [])
-    left_out = _left_out([*flags, *env], deployed.reason_to_leave_out)
-    # The variables are kept from it, since it would make a flag of one that vLLM ignores.
-    args, _, _ = deployed.as_deployed(_without(flags, left_out), {})
-    keys = {"model": model, "executable": _executable(program, "vllm", env)}
+    left_out = _left_out([*flags, *env], its.reason_to_leave_out)
+    # The variables are kept from it, since it would make a flag of one that the engine ignores.
+    args, _, _ = its.as_deployed(_without(flags, left_out), {})
+    keys = {"model": model, "executable": _executable(program, engine.name, env)}
     return ServeLine(
-        engine="vllm",
+        engine=engine.name,
         keys=keys | {"args": args, "env": _without(env, left_out)},
         names=[model, *map(str, served if isinstance(served, list) else [served])],
-        context=context if isinstance(context := args["--max-model-len"], int) and context > 0 else None,
+        context=context if isinstance(context := args[engine.context_flag], int) and context > 0 else None,
         left_out=left_out,
     )
 

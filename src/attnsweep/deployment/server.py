@@ -1,10 +1,12 @@
-"""One start of vLLM, as a deployment has it."""
+"""One start of a server, as a deployment has it."""
 
 from dataclasses import dataclass, field
 
 from attnsweep.deployment import gaps
 from attnsweep.deployment.files import Files
 from attnsweep.deployment.site import Site
+from attnsweep.engines.deploying import Deploying
+from attnsweep.engines.known import DEPLOYED
 from attnsweep.engines.parts import Start
 
 
@@ -22,6 +24,10 @@ class DeployedServer:
     fetched: dict[str, str] = field(default_factory=dict)  # its paths that are filled from a model hub
     site: Site = field(default_factory=Site)
     remarks: list[str] = field(default_factory=list)
+
+    @property
+    def deploying(self) -> Deploying:
+        return DEPLOYED[self.start.engine]
 
     @property
     def is_unknown(self) -> bool:

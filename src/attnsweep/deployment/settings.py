@@ -20,8 +20,8 @@ from attnsweep.deployment.files import joined
 from attnsweep.deployment.server import DeployedServer
 from attnsweep.deployment.shell.nested import VIRTUAL_ENV
 from attnsweep.deployment.shell.tokens import PLACEHOLDER
-from attnsweep.engines.vllm import costs, deployed
-from attnsweep.engines.vllm.command_line import CONFIG_FLAG, config_flags, lacks_its_value, read_arguments
+from attnsweep.engines.deploying import Deploying
+from attnsweep.engines.known import ENGINES
 from attnsweep.schema.suite import Setup
 
 _TEMPLATE = re.compile(
@@ -38,11 +38,15 @@ class _Reader:
     problems: list[str] = field(default_factory=list)
     left_out: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
 
+    @property
+    def _its(self) -> Deploying:
+        return self.server.deploying
+
     def setup(self) -> Setup:
         self._refuse_several_machines(None)
         flags = self._flags()
         model = self._model(flags)
-        flags = deployed.without_shared_weights(flags, self.left_out)
+        flags = self._its.without_shared_weights(flags, self.left_out)
         kept = {flag: self._value(flag, value) for flag, value in flags.items() if self._keeps(flag, value)}
         env = self._env()
         if self.redactor.secrets(model) != model:
@@ -53,9 +57,12 @@ class _Reader:
                     [f"{len(problems)} things stop init here:", *problems] if problems[1:] else problems
                 )
             )
-        args, env, remarks = deployed.as_deployed(kept, env)
-        setup = Setup(model=model, image=self._image(), executable=self._executable(), args=args, env=env)
-        self._refuse_several_machines(costs.gpus(setup))
+        args, env, remarks = self._its.as_deployed(kept, env)
+        engine = self.server.start.engine
+        setup = Setup(
+            engine=engine, model=model, image=self._image(), executable=self._executable(), args=args, env=env
+        )
+        self._refuse_several_machines(ENGINES[engine].sizing.gpus(setup))
         self.remarks = [
             self.redactor.secrets(each)
             for each in (*self.remarks, *remarks, *self.server.remarks, *self._release())
@@ -75,16 +82,17 @@ class _Reader:
     def _flags(self) -> dict[str, Any]:
         if self.server.is_unknown:
             raise UserError(f"the command needs {gaps.remedy(self.server.start.program)}")
-        arguments = deployed.with_secrets_in_full(self.server.start.arguments)
+        arguments = self._its.with_secrets_in_full(self.server.start.arguments)
         for word in arguments:
             if re.match(r"(?:[\w-]+=)?\{", word) and gaps.has_gap(word):  # it would be refused as bad JSON
                 _known("a JSON value", word)
             if re.search(r"^-\S*\xa0|\xa0-", word):
                 raise UserError("a no-break space stands beside a flag, and parts no words. Type it again.")
             _known("a flag's name", word.partition("=")[0] if word.startswith("-") else "")
-        if any(word.startswith(f"{CONFIG_FLAG}=") for word in arguments):
-            self.problems.append(f"vLLM ignores {CONFIG_FLAG}=FILE. Write them as two words, or take it out.")
-        flags, loose = read_arguments(arguments)
+        title, config = self._its.title, self._its.config_flag
+        if any(word.startswith(f"{config}=") for word in arguments):
+            self.problems.append(f"{title} ignores {config}=FILE. Write them as two words, or take it out.")
+        flags, loose = self._its.read_arguments(arguments)
         # What follows a list's first item may stand for more flags, and so may what follows a value.
         later = [str(item) for value in flags.values() if isinstance(value, list) for item in value[1:]]
         unclear = [word for word in later if gaps.is_computed(word) or not gaps.real_words([word])]
@@ -92,18 +100,18 @@ class _Reader:
         for flag, value in list(flags.items()):
             if isinstance(value, list):
                 flags[flag] = value[:1] + [item for item in value[1:] if item not in unclear]
-        if CONFIG_FLAG in flags:
-            flags = self._config(str(flags.pop(CONFIG_FLAG))) | flags
+        if config in flags:
+            flags = self._config(str(flags.pop(config))) | flags
         for flag, value in flags.items():
             with self._going_on():
                 if " " in flag:
                     raise UserError(
                         f"write {flag.split()[0]} and its value as two items, or join them with =."
                     )
-                if lacks_its_value(flag, value):
-                    raise UserError(f"{flag} has no value, and vLLM would refuse that.")
+                if self._its.lacks_its_value(flag, value):
+                    raise UserError(f"{flag} has no value, and {title} would refuse that.")
         return {flag: value for flag, value in flags.items() if " " not in flag} | self._loose(
-            loose, "--model" in flags
+            loose, self._its.model_flag in flags
         )
 
     def _loose(self, loose: list[str], has_model: bool) -> dict[str, str]:
@@ -117,11 +125,13 @@ class _Reader:
             for word in given if has_model or given[1:] else ():
                 _known("an argument", word)
             if len(given) > 1:
-                raise UserError(f"vLLM takes one model, and would refuse '{given[1]}' after '{given[0]}'.")
-        return {"--model": given[0]} if given else {}
+                raise UserError(
+                    f"{self._its.title} takes one model, and would refuse '{given[1]}' after '{given[0]}'."
+                )
+        return {self._its.model_flag: given[0]} if given else {}
 
     def _model(self, flags: dict[str, Any]) -> str:
-        model = flags.pop("--model", None)
+        model = flags.pop(self._its.model_flag, None)
         if not isinstance(model, str) or not model:
             self.problems.append("no model is named. For a --config file, try `attnsweep init FILE MODEL`.")
             return ""
@@ -132,26 +142,29 @@ class _Reader:
         return str(self._value("the model", name or model))
 
     def _config(self, name: str) -> dict[str, Any]:
-        path = joined(self.server.folder, _known(CONFIG_FLAG, name))
+        flag = self._its.config_flag
+        path = joined(self.server.folder, _known(flag, name))
         if writer := self.server.files.changed(path):
             raise UserError(
-                f"its {CONFIG_FLAG} file, {name}, may be changed first, by {writer}. "
+                f"its {flag} file, {name}, may be changed first, by {writer}. "
                 "Give init the file as the server reads it."
             )
         if (text := self.server.files.read(path)) is None:
             folder = ", since the folder that it starts in is unknown" if gaps.is_computed(path) else ""
-            raise UserError(f"its {CONFIG_FLAG} file, {name}, is neither here nor in the deployment{folder}.")
+            raise UserError(f"its {flag} file, {name}, is neither here nor in the deployment{folder}.")
         documents = parse_documents(text, name)
-        return config_flags({key: item.data() for each in documents for key, item in each.entries().items()})
+        return self._its.config_flags(
+            {key: item.data() for each in documents for key, item in each.entries().items()}
+        )
 
     def _env(self) -> dict[str, str]:
         env = {}
         for name, value in self.server.env.items():
             if name == VIRTUAL_ENV or not self._keeps(name, value):
                 continue
-            if not deployed.reads_variable(name):
-                self.left_out["not among the variables that vLLM is known to read"].append(name)
-            elif gaps.is_computed(value) and deployed.chooses_how_it_runs(name):
+            if not self._its.reads_variable(name):
+                self.left_out[f"not among the variables that {self._its.title} is known to read"].append(name)
+            elif gaps.is_computed(value) and self._its.chooses_how_it_runs(name):
                 self.problems.append(f"the variable {name} needs {gaps.remedy(value)}")
             elif gaps.has_gap(value) or PLACEHOLDER.search(value) or _TEMPLATE.search(value):
                 self.left_out["the value is not in the deployment"].append(name)
@@ -168,7 +181,7 @@ class _Reader:
             or text == "***"
             or self.redactor.secrets(text) != text
         )
-        if reason := deployed.reason_to_leave_out(name) or (_SECRET if holds_secret else None):
+        if reason := self._its.reason_to_leave_out(name) or (_SECRET if holds_secret else None):
             self.left_out[reason].append(name)
         return not reason
 
@@ -209,9 +222,9 @@ class _Reader:
     def _executable(self) -> str | None:
         """Where the deployment names its environment by path, and its image or this machine has it."""
         start, active = self.server.start, self.server.env.get(VIRTUAL_ENV)
-        programs = [*([f"{active}/bin/vllm"] if active else []), *start.wrappers, start.program]
-        paths = [word for word in programs if re.search(r"/(?:vllm|python[\d.]*)$", word)]
-        named = str(PurePath(paths[-1]).with_name("vllm")) if paths else ""
+        programs = [*([f"{active}/bin/{start.engine}"] if active else []), *start.wrappers, start.program]
+        paths = [word for word in programs if re.search(rf"/(?:{start.engine}|python[\d.]*)$", word)]
+        named = str(PurePath(paths[-1]).with_name(start.engine)) if paths else ""
         if self._image():  # the system's Python may have its scripts elsewhere
             is_own = re.fullmatch(r"/(?!(usr/(local/)?)?bin/).*", named) and not gaps.has_gap(named)
             return named if is_own else None
@@ -234,8 +247,9 @@ class _Reader:
 
     def _release(self) -> list[str]:
         yours = f"the image {self.server.image}" if self.server.image else "yours"
-        yours = f"vLLM {self.server.release}" if self.server.release else yours
-        remark = f"It starts the vllm on PATH. To match {yours}, give its `version` or `image`."
+        yours = f"{self._its.title} {self.server.release}" if self.server.release else yours
+        program = self.server.start.engine
+        remark = f"It starts the {program} on PATH. To match {yours}, give its `version` or `image`."
         return [] if self._executable() or self._image() else [remark]
 
 

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from attnsweep.engines.vllm.suggestions import Card
+from attnsweep.engines.deploying import Card
 
 # The compute capability, and the GiB of the smallest of that name. A name that holds another comes first.
 _CARDS = {

@@ -18,9 +18,10 @@ from attnsweep.deployment.formats.kubernetes import Manifest, objects_in
 from attnsweep.deployment.search import COMMAND_LINE, Search
 from attnsweep.deployment.server import DeployedServer
 from attnsweep.deployment.shell.commands import Call
+from attnsweep.engines.known import DEFAULT, DEPLOYED, find_start
 from attnsweep.engines.parts import Start
 from attnsweep.engines.vllm import logged
-from attnsweep.engines.vllm.command_line import CONFIG_FLAG, find_start
+from attnsweep.engines.vllm.command_line import CONFIG_FLAG
 
 _MOST_LOG_BYTES = 1 << 28
 _MOST_RETRIES = 16
@@ -57,6 +58,13 @@ class Source:
     def _load(self, path: Path) -> None:
         self.text = read_text(path, _MOST_LOG_BYTES, lenient=True)
         self.is_log = logged.is_log(self.text)
+        for each in DEPLOYED.values():
+            if not self.is_log and re.search(each.unreadable_log, self.text[:MOST_BYTES]):
+                self.is_log = True
+                raise UserError(
+                    f"{path}: {each.title} logs its defaults among its arguments, so they can't be told "
+                    "apart. Give init the server's command line."
+                )
         if not self.is_log and path.is_file():
             self.text = read_text(path, MOST_BYTES)
         elif not self.is_log and (len(self.text) > MOST_BYTES or "\ufffd" in self.text):
@@ -127,8 +135,9 @@ def nothing_found(search: Search, source: str) -> UserError:
         return UserError(f"{place}: the script exits here, before it starts a server. {cure}")
     unread = f" ({'; '.join(list(dict.fromkeys(search.unread))[:3])})" if search.unread else ""
     return UserError(
-        f"{source}: found nothing that starts a vLLM server{unread}. init reads a command line, a shell "
-        "script, a systemd unit, a Dockerfile, a Compose file, a Kubernetes manifest or a vLLM --config file."
+        f"{source}: found nothing that starts a vLLM server or an SGLang one{unread}. init reads a command "
+        "line, a shell script, a systemd unit, a Dockerfile, a Compose file, a Kubernetes manifest or a vLLM "
+        "--config file."
     )
 
 
@@ -147,7 +156,7 @@ def _add(
     remarks: Sequence[str] = (),
     release: str = "",
 ) -> None:
-    start, folder = Start([], "vllm", arguments), search.scope.folder
+    start, folder = Start(DEFAULT, [], "vllm", arguments), search.scope.folder
     search.trail.servers.append(
         DeployedServer(
             start=start,

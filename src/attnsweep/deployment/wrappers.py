@@ -7,7 +7,7 @@ from pathlib import PurePath
 from attnsweep.deployment import gaps
 from attnsweep.deployment.scope import Scope
 from attnsweep.deployment.scripts import SHELLS
-from attnsweep.engines.vllm.command_line import find_start
+from attnsweep.engines.known import find_start
 
 CHANGE_SPEED = ("numactl", "taskset", "nice", "chrt", "nsys")
 TAKE_A_COMMAND = ("tmux", "su", "runuser", "ssh", "sbatch")

@@ -13,6 +13,7 @@ from attnsweep.base.errors import Mistakes, UserError
 from attnsweep.base.redact import HIDDEN, is_secret_name
 from attnsweep.client.forcing import Forcing
 from attnsweep.client.target import CallError, Target
+from attnsweep.engines.deploying import Deploying
 from attnsweep.engines.parts import (
     Builds,
     ConfigFile,
@@ -98,6 +99,7 @@ class Engine(ABC):
     builds: Builds | None = None
     profiler: Profiler | None = None
     config_file: ConfigFile | None = None
+    deploying: Deploying | None = None
     forcing: Forcing | None = None
 
     @abstractmethod

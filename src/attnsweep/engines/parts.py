@@ -231,6 +231,7 @@ class Imaged:
 class Start(NamedTuple):
     """The words of a command line that starts its server."""
 
+    engine: str
     wrappers: list[str]
     program: str
     arguments: list[str]

@@ -13,13 +13,17 @@ _CUTE_DSL = re.compile(r"kernel_cutlass_\w*?(FlashAttention[A-Za-z0-9]*)_object_
 # writing to the cache is not attention, though its kernels carry the backends' names.
 _BY_NAME: list[tuple[Category, str]] = [
     ("matmul", r"^triton_tem_"),
-    ("other", r"^triton_(poi|red|per|for)_|^mem(cpy|set)|and_cache|_cache_kernel|AppendPagedKV"),
+    (
+        "other",
+        r"^triton_(poi|red|per|for)_|^mem(cpy|set)|and_cache|_cache_kernel|AppendPagedKV"
+        r"|store_kv|kv_indices|cache_loc|kv_cache_tiled",
+    ),
     (
         "communication",
         r"nccl|all_?reduce|all_?gather|reduce_?scatter|cross_device_reduce|multimem|nvshmem|deep_ep"
         r"|a2a|all_?to_?all|^ipc_",
     ),
-    ("drafting", r"^_ngram_|^_suffix_|^eagle_|dflash|^_xpress_|^_update_draft_inputs"),
+    ("drafting", r"^_ngram_|^_suffix_|^eagle_|dflash|^_xpress_|^_update_draft_inputs|build_tree|tree_?mask"),
     (
         "moe",
         r"moe|expert|topk_?gating|grouped_topk|group(ed)?_?gemm|router_gemm|routing|expandInputRows"
@@ -38,7 +42,7 @@ _BY_NAME: list[tuple[Category, str]] = [
     (
         "sampling",
         r"sampl(e|ing)(?!d_and_draft)|gumbel|topp|[sm]btopk|min_?p|softmax|argmax|rejection|penalt|logprob"
-        r"|MaskLogits|RenormProb|radix_?sort"
+        r"|MaskLogits|RenormProb|radix_?sort|verify_?tree|simulated_accept"
         r"|^_(temperature|bias|ranks|bincount|bad_words)_kernel|grammar_bitmask|^_compute_(local|cumulative)",
     ),
     (

@@ -74,7 +74,8 @@ def failure_of(error: ServerError, log: Log, exit_code: int | None, was_ready: b
     if exit_code is not None:
         killed = exit_code < 0 and signal.strsignal(-exit_code)
         cause += f" ({killed.lower()})" if killed else f" (exit code {exit_code})"
-        if exit_code == -signal.SIGKILL:
+        # A server may kill itself once one of its processes has failed, and then it has said why.
+        if exit_code == -signal.SIGKILL and not (logged and logged.kind == "unknown"):
             advice = "The kernel does that when the host runs out of memory."
     return Failure(
         kind=kind,

@@ -71,9 +71,9 @@ def find_start(words: Sequence[str]) -> Start | None:
     """Where these words start an SGLang server, behind any wrappers."""
     for at, word in enumerate(words):
         if PurePath(word).name == "sglang" and list(words[at + 1 : at + 2]) == ["serve"]:
-            return Start(list(words[:at]), word, list(words[at + 2 :]))
+            return Start("sglang", list(words[:at]), word, list(words[at + 2 :]))
         if word == "sglang.launch_server":
-            return Start(list(words[:at]), word, list(words[at + 1 :]))
+            return Start("sglang", list(words[:at]), word, list(words[at + 1 :]))
     return None
 
 

@@ -20,6 +20,7 @@ from attnsweep.engines.sglang import command_line, names, sizing
 from attnsweep.engines.sglang import profiler as sglang_profiler
 from attnsweep.engines.sglang.command_line import CONFIG_FLAG, MODEL_FLAG, config_flags, folded
 from attnsweep.engines.sglang.decoder import DECODER
+from attnsweep.engines.sglang.deployed import DEPLOYING
 from attnsweep.engines.sglang.evidence import EVIDENCE, asked_by_flags
 from attnsweep.engines.sglang.flags import (
     GRAPH_FLAGS,
@@ -47,6 +48,12 @@ _AXIS_FLAGS = {
 }
 _OWN_FLAGS = dict.fromkeys(("--host", "--port", "--served-model-name"), "attnsweep") | {
     MODEL_FLAG: "`model:`"
+}
+_UNDER_A_SWEEP = {
+    "SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION": "0",  # or each look at /health takes a second
+    # Or a server that has crashed or is stopped lingers for a minute while it looks healthy.
+    "SGLANG_PYSPY_DUMP_BEFORE_CRASH": "0",
+    "SGLANG_CUDA_COREDUMP_BEFORE_CRASH": "0",
 }
 _FLUSH_S = 20
 
@@ -103,6 +110,7 @@ class Sglang(Engine):
     host = HOST_NEEDS
     builds, imaged = BUILDS, IMAGED
     profiler: Profiler = sglang_profiler
+    deploying = DEPLOYING
     config_file = ConfigFile(CONFIG_FLAG, _with_config)
 
     def resolve(self, setup: Setup) -> Setup:
@@ -130,8 +138,7 @@ class Sglang(Engine):
         words = flag_words({MODEL_FLAG: model_location(setup.model)} | own | serve_flags(setup, needs))
         inherited = (setup.env if setup.image else dict(os.environ) | setup.env).get("PYTHONPATH")
         path = os.pathsep.join(filter(None, [inherited, str(_IN_SERVER)]))
-        # Otherwise each look at /health generates a token, and takes a second.
-        env = {"SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION": "0"} | speculation_env(setup)
+        env = _UNDER_A_SWEEP | speculation_env(setup)
         return Command(
             [setup.executable or PACKAGE.name, "serve", *words], env | setup.env | {"PYTHONPATH": path}
         )

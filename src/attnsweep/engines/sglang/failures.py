@@ -18,7 +18,7 @@ _CAUSES = (
         r"TRTLLM MHA backend for \w+ (?:requires|is only supported)|KV cache requires the FA4 backend"
         r"|--kv-cache-dtype \w+ is not supported on|Unsupported kv_cache_dtype"
         r"|Speculative decoding is currently not supported with|FP8 is only supported on SM100"
-        r"|inputs must (?:be float16 or bfloat16|have the same dtype)",
+        r"|^AssertionError: inputs must have the same dtype",
         "The attention backend does not support this KV-cache dtype or configuration on this device",
         "Use another backend or dtype.",
         unsupported=True,

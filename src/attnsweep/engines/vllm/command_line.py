@@ -25,9 +25,9 @@ def find_start(words: Sequence[str]) -> Start | None:
     """Where these words start a vLLM server, behind any wrappers."""
     for at, word in enumerate(words):
         if PurePath(word).name in _CLI and list(words[at + 1 : at + 2]) == ["serve"]:
-            return Start(list(words[:at]), word, list(words[at + 2 :]))
+            return Start("vllm", list(words[:at]), word, list(words[at + 2 :]))
         if _MODULE.fullmatch(word):
-            return Start(list(words[:at]), word, list(words[at + 1 :]))
+            return Start("vllm", list(words[:at]), word, list(words[at + 1 :]))
     return None
 
 
@@ -62,7 +62,7 @@ def _after_image(words: Sequence[str]) -> Start | None:
     images = [at for at, word in enumerate(words) if re.search(r"(?:^|/)vllm-openai[\w-]*(?:[:@]|$)", word)]
     if not images or wrapping.arguments_within(words, find_start) is not None:
         return None
-    return Start([], words[images[-1]], list(words[images[-1] + 1 :]))
+    return Start("vllm", [], words[images[-1]], list(words[images[-1] + 1 :]))
 
 
 def read_arguments(words: Sequence[str]) -> tuple[dict[str, Any], list[str]]:

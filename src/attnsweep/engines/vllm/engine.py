@@ -26,6 +26,7 @@ from attnsweep.engines.vllm import profiler as vllm_profiler
 from attnsweep.engines.vllm.builds import BUILDS, IMAGED
 from attnsweep.engines.vllm.command_line import CONFIG_FLAG, config_flags
 from attnsweep.engines.vllm.decoder import DECODER
+from attnsweep.engines.vllm.deployed import DEPLOYING
 from attnsweep.engines.vllm.evidence import EVIDENCE
 from attnsweep.engines.vllm.flags import (
     GRAPH_MODES,
@@ -107,6 +108,7 @@ class Vllm(Engine):
     host = HOST_NEEDS
     builds, imaged = BUILDS, IMAGED
     profiler: Profiler = vllm_profiler
+    deploying = DEPLOYING
     config_file = ConfigFile(CONFIG_FLAG, _with_config)
     forcing = replay.FORCING
 

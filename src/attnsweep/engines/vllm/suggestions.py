@@ -2,11 +2,11 @@
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from attnsweep.base.errors import UserError
 from attnsweep.engines import checkpoint
+from attnsweep.engines.deploying import Card, Suggestion, other_kv_cache
 from attnsweep.engines.vllm import defaults, memory, names
 from attnsweep.schema.suite import Setup
 
@@ -23,27 +23,11 @@ _MLA_BACKENDS: _Rivals = {
 }
 
 
-@dataclass(frozen=True)
-class Card:
-    name: str
-    capability: tuple[int, int]
-    memory_bytes: int
-
-
-@dataclass(frozen=True)
-class Suggestion:
-    axis: str
-    values: list[Any] | dict[str, Any]  # the deployment's own comes first
-    why: str
-    replaces: str = ""  # the flag that the axis takes over
-    optional: bool = False  # it needs the owner's judgement, so it starts commented out
-
-
 def suggestions(setup: Setup, card: Card | None) -> list[Suggestion]:
     """The likeliest gains first."""
     return [
         found
-        for suggest in (_graphs, _attention, _kv_cache, _cards, _drafts, _batch, _weights)
+        for suggest in (_graphs, _attention, other_kv_cache, _cards, _drafts, _batch, _weights)
         for found in suggest(setup, card)
     ]
 
@@ -76,16 +60,6 @@ def _attention(setup: Setup, card: Card | None) -> Iterator[Suggestion]:
     if len(values := list(dict.fromkeys([own, *(others[1:] if own == "auto" else others)]))) > 1:
         why = "auto is vLLM's choice, which the report names" if own == "auto" else "the attention kernels"
         yield Suggestion("attention", values, why, "--attention-backend")
-
-
-def _kv_cache(setup: Setup, card: Card | None) -> Iterator[Suggestion]:
-    own = str(setup.args.get("--kv-cache-dtype", "auto"))
-    with contextlib.suppress(UserError):
-        if own == "auto" and checkpoint.size(setup).fp8_cache:
-            return
-    if own == "auto" or own.startswith("fp8"):  # naming a 16-bit cache would set --dtype in every cell
-        values = [own, "fp8" if own == "auto" else "auto"]
-        yield Suggestion("kv_cache", values, "FP8 holds twice the tokens, less exactly", "--kv-cache-dtype")
 
 
 def _cards(setup: Setup, card: Card | None) -> Iterator[Suggestion]:
