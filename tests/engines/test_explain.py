@@ -196,7 +196,7 @@ def test_the_command_prints_json_and_refuses_what_is_no_log(tmp_path):
     (tmp_path / "notes.txt").write_text("hello")
     assert "not the log of" in attnsweep("explain", tmp_path / "notes.txt", code=2)
     (tmp_path / "other.log").write_text("server_args=ServerArgs(model_path='m')\nvLLM is not installed\n")
-    assert "an SGLang server" in attnsweep("explain", tmp_path / "other.log", code=2)
+    assert json.loads(attnsweep("explain", tmp_path / "other.log", "--json"))["engine"] == "sglang"
 
 
 def test_doctor_says_what_can_run():

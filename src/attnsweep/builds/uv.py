@@ -7,7 +7,7 @@ import shutil
 import sys
 import tempfile
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -40,11 +40,11 @@ def find() -> str | None:
     return shutil.which("uv")
 
 
-def install(package: str, requirement: str, folder: Path, what: str) -> Build:
+def install(package: str, requirement: str, folder: Path, what: str, also: Sequence[str] = ()) -> Build:
     _uv(["venv", "--python", _python(), "env"], what, folder)
     python = str(folder / "env" / "bin" / "python")
     # What is installed is read from the lock, and the lock is all that is installed.
-    packages = _resolve(requirement, ["--python", python], what, folder)
+    packages = _resolve("\n".join([requirement, *also]), ["--python", python], what, folder)
     _uv(["pip", "sync", "--python", python, _LOCK], what, folder)
     if not (program := folder / "env" / "bin" / package).exists():
         raise UnobtainableError(f"can't {what}: it has no `{package}` command.")
@@ -69,10 +69,10 @@ def newest_wheel(requirement: str, index: str | None = None) -> Wheel | None:
     return _wheel(found)
 
 
-def install_wheel(package: str, wheel: Path, folder: Path, what: str) -> Build:
+def install_wheel(package: str, wheel: Path, folder: Path, what: str, also: Sequence[str] = ()) -> Build:
     """From a copy, since the file may be built again meanwhile."""
     copy = Path(shutil.copy(wheel, folder))
-    build = install(package, f"{package} @ {copy.as_uri()}", folder, what)
+    build = install(package, f"{package} @ {copy.as_uri()}", folder, what, also)
     build.identity["wheel sha256"] = file_digest(copy)
     copy.unlink()
     return build

@@ -26,6 +26,7 @@ print(json.dumps({re.sub("[-_.]+", "-", each.name).lower(): each.version for eac
 class Package:
     name: str
     title: str
+    also: tuple[str, ...] = ()  # requirements that are installed with it
 
     def find(self, executable: str | None) -> str | None:
         search_path = os.pathsep.join([os.environ.get("PATH", ""), str(Path(sys.executable).parent)])
@@ -46,16 +47,22 @@ class Package:
         if release := RELEASE.fullmatch(text):
             number = re.sub(r"^(\d+\.\d+)$", r"\1.0", release[1])
             return self.once(
-                text, number, None, lambda at: uv.install(name, f"{name}=={number}", at, what), say
+                text, number, None, lambda at: uv.install(name, f"{name}=={number}", at, what, self.also), say
             )
         if not git.is_remote(text):
             path = Path(text)
             return self.once(
-                text, "wheel", file_digest(path), lambda at: uv.install_wheel(name, path, at, what), say
+                text,
+                "wheel",
+                file_digest(path),
+                lambda at: uv.install_wheel(name, path, at, what, self.also),
+                say,
             )
         if not (wheel := uv.newest_wheel(f"{name} @ {text}")):
             raise UnobtainableError(f"there is no wheel of {self.title} for this machine at {text}.")
-        return self.once(text, "wheel", wheel, lambda at: uv.install(name, f"{name} @ {text}", at, what), say)
+        return self.once(
+            text, "wheel", wheel, lambda at: uv.install(name, f"{name} @ {text}", at, what, self.also), say
+        )
 
     def releases(self, first: str, last: str) -> list[str]:
         ends = [uv.newest_wheel(f"{self.name}=={end}") for end in (first, last)]

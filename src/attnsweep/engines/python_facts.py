@@ -29,6 +29,12 @@ def vllm_is_for_cuda() -> bool:
     return not metadata.entry_points(group="vllm.platform_plugins")
 
 
+def nvcc_fits(cuda: str) -> bool:
+    """A wheel's nvcc of another minor version refuses the headers that came with torch."""
+    nvcc = next(iter(metadata.distributions(name="nvidia-cuda-nvcc")), None)
+    return nvcc is None or nvcc.version.startswith(f"{cuda}.")
+
+
 def include() -> str:
     """Where Triton looks for Python.h. It reads Debian's own scheme as the usual one."""
     return sysconfig.get_path(
@@ -52,6 +58,7 @@ def facts() -> dict[str, object]:
         return {}
     flashinfer = folder_of("flashinfer")
     wheels = [Path(entry, "nvidia", "cu" + cuda.split(".")[0]).absolute() for entry in sys.path]
+    wheels = wheels if nvcc_fits(cuda) else []
     return {
         "cuda": cuda,
         "vllm_is_for_cuda": vllm_is_for_cuda(),

@@ -11,7 +11,8 @@ from attnsweep.engines.parts import Builds, Fact, Host, Imaged
 from attnsweep.engines.toolchain import Toolchain, find_toolchain, refuse_without, with_tools_beside
 from attnsweep.schema.suite import Build, Setup
 
-PACKAGE = Package("sglang", "SGLang")
+# Left alone, its nvcc is the newest. This way it is that of the CUDA which torch pins.
+PACKAGE = Package("sglang", "SGLang", also=("cuda-toolkit[nvcc,cccl,crt,nvvm]",))
 _PACKAGES = ("sglang", "sglang-kernel", "torch", "triton", "flashinfer-python", "transformers")
 
 

@@ -1,0 +1,197 @@
+"""The logs in data/logs/sglang are a real SGLang 0.5.23's on a CPU, with other paths and some repeats cut.
+
+What only a GPU would log is made up here, from the wordings in SGLang's source.
+"""
+
+import sys
+
+import pytest
+from in_process import swept
+from support import DATA, ROOT, SHAPE, WORKLOAD, write_runner
+from traces import MATMUL, kernel, write
+
+from attnsweep.engines.counters import count
+from attnsweep.engines.explain import explain
+from attnsweep.engines.known import ENGINES
+from attnsweep.engines.parts import Needs
+from attnsweep.engines.verify import verify
+from attnsweep.logs.lines import Log
+from attnsweep.profiling.trace_steps import read_profile
+from attnsweep.schema.requests import ClientHealth, Measurement
+from attnsweep.schema.suite import Setup
+
+LOGS, EVIDENCE = DATA / "logs" / "sglang", ENGINES["sglang"].evidence
+REAL = (LOGS / "cpu.log").read_text()
+CAPTURE = (
+    "Capture target {0} CUDA graph begin. backend={1}, num_tokens=[4, 64]\n"
+    "Capture target {0} CUDA graph end.\n"
+)
+DECODE, PREFILL = CAPTURE.format("decode", "full"), CAPTURE.format("prefill", "breakable")
+TO_TRITON = "FlashAttention3 only supports fp8_e4m3 if using FP8; Setting attention backend to triton.\n"
+STAND_IN = f"""#!{sys.executable}
+import sys
+sys.path.insert(0, {str(ROOT / "tests")!r})
+import scripted_server
+from aiohttp import web
+
+async def flush(request):
+    print("Cache flushed successfully!", flush=True)
+    return web.Response()
+
+print(open({str(LOGS / "cpu.log")!r}).read().partition("The server is fired up")[0].replace(
+    "'speculative_algorithm': None", "'speculative_algorithm': 'NGRAM'" if "NGRAM" in sys.argv else ""
+))
+scripted_server.main(sys.argv[2:], [web.post("/flush_cache", flush)])
+"""
+
+
+def on_a_gpu(backend="fa3", cache="fp8_e4m3", stored="float8_e4m3fn", graphs=PREFILL + DECODE):
+    text = REAL.replace("'attention_backend': 'torch_native'", f"'attention_backend': '{backend}'")
+    text = text.replace("'kv_cache_dtype': 'bf16'", f"'kv_cache_dtype': '{cache}'")
+    text = text.replace("dtype: torch.bfloat16", f"dtype: torch.{stored}")
+    return text.replace("'decode': {'backend': 'disabled'", "'decode': {'backend': 'full'") + graphs
+
+
+def ran(text):
+    return {name: evidence.value for name, evidence in EVIDENCE.read_log(Log.parse(text)).items()}
+
+
+def findings(text, **options):
+    asked = EVIDENCE.asked(Setup(model="m", options=options), Needs(0, 8, False, True))
+    found = verify(EVIDENCE, asked, EVIDENCE.read_log(Log.parse(text)))
+    return {each.setting: each.severity for each in found}
+
+
+def test_a_real_log_shows_what_ran_and_its_stop_is_no_failure():
+    found = explain(Log.parse(REAL), "server.log")
+    expected = {"attention": "torch_native", "kv_cache": "bf16", "speculation": "off", "cuda_graphs": "off"}
+    expected |= {
+        "prefix_cache": "off",
+        "prefill_chunk": "256",
+        "max_num_seqs": "8",
+        "kv_capacity_tokens": "4096",
+    }
+    assert (found.engine, found.status) == ("sglang", "ok")
+    assert ran(REAL).items() >= expected.items()
+    assert findings(REAL, attention="torch_native", kv_cache="bf16", cuda_graphs="off") == {}
+
+
+def test_a_ranks_prefix_changes_nothing():
+    ranked = Log.parse("[2027-01-02 03:18:40 DP0 TP1] Prefill batch, #new-seq: 1")
+    assert ranked.lines[0].text == "Prefill batch, #new-seq: 1"
+
+
+def test_a_crash_is_blamed_on_its_exception_and_not_on_an_optional_import():
+    found = explain(Log.parse((LOGS / "cpu-ngram-crash.log").read_text()), "server.log")
+    assert (found.status, found.effective["speculation"].value) == ("failed", "ngram")
+    assert found.failure.quote.startswith("NotImplementedError")
+
+
+def test_a_value_that_it_refuses_is_unsupported():
+    found = explain(Log.parse((LOGS / "refused-dtype.log").read_text()), "server.log")
+    assert (found.engine, found.status) == ("sglang", "unsupported")
+
+
+def test_a_restarted_server_is_read_from_its_last_start():
+    found = explain(Log.parse((LOGS / "cpu-ngram-crash.log").read_text() + REAL), "server.log")
+    assert (found.status, found.effective["speculation"].value) == ("ok", "off")
+
+
+@pytest.mark.parametrize(
+    ("text", "cache", "expected"),
+    [
+        (on_a_gpu(), "fp8", {}),
+        (on_a_gpu(backend="fa4"), "fp8", {"flash_attn_version": "mismatch"}),
+        (on_a_gpu(stored="bfloat16"), "fp8", {"kv_cache": "mismatch"}),
+        (on_a_gpu(graphs=DECODE), "fp8", {"prefill_graphs": "note"}),
+        (on_a_gpu(graphs=PREFILL), "fp8", {"cuda_graphs": "unverified"}),
+        (
+            on_a_gpu(graphs=PREFILL + CAPTURE.format("verify", "breakable")),
+            "fp8",
+            {"cuda_graphs": "degraded"},
+        ),
+        (
+            TO_TRITON + on_a_gpu("triton", "fp8_e5m2", "float8_e5m2"),
+            "fp8_e5m2",
+            {"attention": "mismatch", "flash_attn_version": "unverified"},
+        ),
+    ],
+    ids=["as asked", "version", "cache", "no prefill graphs", "no capture", "piecewise", "triton"],
+)
+def test_what_ran_is_held_against_what_was_asked(text, cache, expected):
+    assert findings(text, attention="flash_attn", kv_cache=cache, cuda_graphs="on") == expected
+
+
+def test_a_log_alone_shows_the_fallback_to_triton():
+    assert explain(Log.parse(TO_TRITON + on_a_gpu("triton")), "server.log").status == "mismatch"
+
+
+def test_another_backend_for_decode_is_not_hidden():
+    text = on_a_gpu().replace("'decode_attention_backend': None", "'decode_attention_backend': 'flashinfer'")
+    assert ran(text)["attention"] == "flash_attn/flashinfer"
+
+
+def test_only_compilations_while_serving_count():
+    said = "Triton kernel '{}' took 2.10 s to compile after serving started.\n"
+    assert EVIDENCE.compilations(Log.parse(said.format("early") + REAL + said.format("late"))) == ["late"]
+
+
+def test_behind_a_command_its_version_is_not_taken_for_vllms():
+    shown = ran(REAL) | {"engine_version": "1.0.1"}
+    assert [each.subject for each in ENGINES["command"].evidence.caveats(shown, {})] == ["SGLang 1.0.1"]
+
+
+def test_drafts_and_retractions_are_counted():
+    amounts = {"attnsweep:sglang_drafts": 10, "attnsweep:sglang_draft_tokens": 30}
+    amounts |= {"attnsweep:sglang_accepted_tokens": 12, "sglang:num_retracted_requests": 2}
+    page = "".join(f"{name}_total {amount}.0\n" for name, amount in amounts.items())
+    counters = count("", page, Measurement(records=[], health=ClientHealth()))
+    assert (counters.acceptance_length, counters.acceptance_rate, counters.preemptions) == (2.2, 0.4, 2)
+
+
+def test_a_prompt_joins_the_decode_step_that_it_holds_up_and_a_draft_follows_its_target(tmp_path):
+    verified = [(MATMUL, 100), ("void sglang::VerifyTreeGreedy<int>(int*)", 10)]
+    steps = [
+        ("EXTEND bs=1 toks=32", [(MATMUL, 300)]),
+        ("VERIFY bs=1 g_sq=4 g_sk=33 forward_id=2", verified),
+        ("DRAFT bs=1", [(MATMUL, 20)]),
+        ("EXTEND bs=1 toks=64 c_sq=64 c_sk=64", [(MATMUL, 500)]),
+        ("VERIFY bs=2 g_sq=8 g_sk=99", verified),
+    ]
+    events, now_us = [], 1000
+    for name, kernels in steps:
+        events.append(
+            kernel(f"step[{name}]", now_us, 1)
+            | {"cat": "gpu_user_annotation", "args": {"External id": now_us}}
+        )
+        for each, length_us in kernels:
+            events.append(kernel(each, now_us, length_us))
+            now_us += length_us
+    [rank] = read_profile(write(tmp_path / "t.json", events))
+    assert [(s.prompt_tokens, s.replies, s.reply_tokens, s.us) for s in rank.steps] == [
+        (32, 0, 0, {"matmul": 300}),
+        (0, 1, 4, {"matmul": 100, "sampling": 10, "drafting": 20}),
+        (64, 2, 8, {"matmul": 600, "sampling": 10}),
+    ]
+
+
+def test_a_drafter_that_learns_is_emptied_before_each_window_though_the_prefix_cache_is_off(tmp_path):
+    (program := tmp_path / "sglang").write_text(STAND_IN)
+    program.chmod(0o755)
+    (tmp_path / "config.json").write_text("{}")
+    load = WORKLOAD | {"dataset": "text", "concurrency": [1, 2]}
+    keys = {
+        "engine": "sglang",
+        "model": str(tmp_path),
+        "command": None,
+        "executable": str(program),
+        "tokenizer": SHAPE,
+        "accuracy": False,
+    }
+    path = write_runner(tmp_path, **keys, matrix={"speculation": ["off", "ngram"]}, workloads={"w": load})
+    swept(path, tmp_path / "out")
+    logs = {log.parent.name: log.read_text() for log in (tmp_path / "out").rglob("server.log")}
+    assert {"ngram" in name: text.count("Cache flushed") for name, text in logs.items()} == {
+        False: 0,
+        True: 2,
+    }
