@@ -39,9 +39,11 @@ _LIST = re.compile(
 )
 # Only these have a --no- form. Any other switch is off unless it is given.
 _HAS_A_NEGATIVE = re.compile(
-    r"--(?:enable-(?:tf32-matmul|tp-lm-head-all-to-all|fused-qk-norm-rope|decoder-swa-bounded-replay"
-    r"|dsa-fused-indexer)|dcp-replicate-q-proj|speculative-enable-w4a4-mxfp4-megamoe|mm-enable-dp-encoder"
-    r"|experts-shared-outer-loras|lora-strict-loading|dllm-fdfo|ple-offload-embedding)"
+    r"--(?:allow-local-media-files|allow-private-media-hosts|dcp-replicate-q-proj|dllm-fdfo"
+    r"|enable-decoder-swa-bounded-replay|enable-dsa-fused-indexer|enable-flashmla-prefill-token-packing"
+    r"|enable-fused-qk-norm-rope|enable-megamoe-for-layernorm-sp|enable-tf32-matmul"
+    r"|enable-tp-lm-head-all-to-all|experts-shared-outer-loras|lora-strict-loading|mm-enable-dp-encoder"
+    r"|ple-offload-embedding|speculative-enable-w4a4-mxfp4-megamoe)"
 )
 
 
