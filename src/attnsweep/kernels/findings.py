@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from attnsweep.base.groups import grouped
 from attnsweep.compare.contrasts import Comparison, Comparisons
+from attnsweep.engines.known import DEFAULT, SERVERS
 from attnsweep.profiling.step_gaps import KernelChange, StepGap, range_of
 from attnsweep.results.table import Results, Row
 from attnsweep.results.titles import flash_attn_version
@@ -81,6 +82,8 @@ def _kernel_of(row: Row, timed: Sequence[KernelRow]) -> KernelRow | None:
     name = ran.get("attention")
     if ran.get("flashinfer_paged_backend"):  # its kernels stand in for those that are timed
         return None
+    if any(each.evidence.own_setting in ran for each in SERVERS if each.name != DEFAULT):
+        return None  # the builds that are timed are vLLM's
     if name == FLASH_ATTN:
         version = flash_attn_version(row.cell)
         name = version and f"{FLASH_ATTN}{version}"
