@@ -72,21 +72,23 @@ def test_a_version_is_timed_if_a_cell_asks_for_it():
         ("4", [timed("flash_attn", 30)], []),
     ],
 )
-def test_a_server_is_paired_only_with_the_version_that_it_ran(served, kernels, base_us):
+@pytest.mark.parametrize("of_sglang", [{}, {"prefill_graphs": "on"}], ids=["vllm", "sglang"])
+def test_a_server_is_paired_only_with_the_build_and_version_that_it_ran(served, kernels, base_us, of_sglang):
     sent = structs.replace(
         traffic(), workload=Workload(input_len=(8, 8), output_len=(8, 8)), load=Load(concurrency=4)
     )
     rows = [
         row(
             {"attention": name},
-            cell={"effective": {"attention": name, "kv_cache": "fp8"} | more},
+            cell={"effective": {"attention": name, "kv_cache": "fp8"} | more | of_sglang},
             figures={"median_itl_ms": [5, 5.1, 4.9]},
             settings=sent,
         )
         for name, more in (("flash_attn", {"flash_attn_version": served} if served else {}), ("triton", {}))
     ]
     results = replace(table(*rows, device=H100), kernels=[*kernels, timed("triton", 50)])
-    assert [gap.kernels[1].base_us for _, gap in kernel_gaps(results, compare(results))] == base_us
+    paired = [gap.kernels[1].base_us for _, gap in kernel_gaps(results, compare(results))]
+    assert paired == ([] if of_sglang else base_us)
 
 
 def test_a_version_that_was_timed_twice_does_not_tie_with_itself():
