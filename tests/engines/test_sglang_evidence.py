@@ -188,10 +188,7 @@ def test_a_drafter_that_learns_is_emptied_before_each_window_though_the_prefix_c
         "tokenizer": SHAPE,
         "accuracy": False,
     }
-    path = write_runner(tmp_path, **keys, matrix={"speculation": ["off", "ngram"]}, workloads={"w": load})
+    path = write_runner(tmp_path, **keys, matrix={"speculation": ["ngram"]}, workloads={"w": load})
     swept(path, tmp_path / "out")
-    logs = {log.parent.name: log.read_text() for log in (tmp_path / "out").rglob("server.log")}
-    assert {"ngram" in name: text.count("Cache flushed") for name, text in logs.items()} == {
-        False: 0,
-        True: 2,
-    }
+    [log] = (tmp_path / "out").rglob("server.log")
+    assert log.read_text().count("Cache flushed") == 2

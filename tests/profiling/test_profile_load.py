@@ -106,7 +106,7 @@ def test_conversations_are_profiled_as_the_windows_typical_batch_and_one_mean_tu
 def test_an_old_vllm_or_the_users_own_profiler_is_left_alone():
     assert "this is 0.26.0" in profiler.obstacle(Setup(model="m"), {"vllm": "0.26.0"})
     assert "its own" in profiler.obstacle(
-        Setup(model="m", args=profiler.flags(Path("mine"), are_kept=False)), {"vllm": "0.35.0"}
+        Setup(model="m", args=profiler.equipment(Path("mine"), are_kept=False)[0]), {"vllm": "0.35.0"}
     )
     recent = ({"vllm": "0.35.1rc1.dev4"}, {"vllm": "1.0.0"}, {})
     assert [profiler.obstacle(Setup(model="m"), versions) for versions in recent] == [None] * 3

@@ -122,7 +122,7 @@ def test_a_log_in_json_is_no_trace(tmp_path):
         (gzip.compress(b'{"traceEvents": []}', mtime=0)[:-9], "cut short"),
         (b'{"traceEvents": [{"cat": "kernel", "ts": "soon"}]}', r"not a whole trace.*\$\.ts"),
         (b'{"traceEvents": []}', "no GPU kernel"),
-        (json.dumps([kernel(XQA, 0, 1)]).encode(), "no step of vLLM"),
+        (json.dumps([kernel(XQA, 0, 1)]).encode(), "no step of an engine"),
     ],
 )
 def test_a_trace_of_no_use_is_refused_with_the_cause(tmp_path, content, cause):

@@ -10,6 +10,7 @@ from attnsweep.base.errors import UserError
 from attnsweep.base.redact import Redactor
 from attnsweep.engines.base import HOST, Command, Engine, Say, flag_words
 from attnsweep.engines.parts import EvidenceReader, Needs, Sizing, Wrapped
+from attnsweep.engines.verify import whose
 from attnsweep.logs.lines import Log
 from attnsweep.schema.suite import Setup
 
@@ -35,11 +36,11 @@ class CommandEngine(Engine):
             compilations=lambda log: [kernel for each in readers for kernel in each.compilations(log)],
             flag_effects={flag: effect for each in readers for flag, effect in each.flag_effects.items()},
             caveats=lambda ran, versions: [
-                found for each in _whose(readers, ran) for found in each.caveats(ran, versions)
+                found for each in whose(readers, ran) for found in each.caveats(ran, versions)
             ],
             excuse=lambda *ran: next(filter(None, (each.excuse(*ran) for each in readers[::-1])), None),
             silent_losses=lambda asked, ran, name: [
-                found for each in _whose(readers, ran) for found in each.silent_losses(asked, ran, name)
+                found for each in whose(readers, ran) for found in each.silent_losses(asked, ran, name)
             ],
         )
         self.sizing = Sizing(
@@ -99,12 +100,6 @@ class CommandEngine(Engine):
     def _wrapped(self, setup: Setup) -> Wrapped:
         command = _filled(setup, _NO_NEEDS, 0)
         return next(filter(None, (engine.within(setup, command) for engine in self._known)), Wrapped())
-
-
-def _whose(readers: Sequence[EvidenceReader], ran: Collection[str]) -> list[EvidenceReader]:
-    """Those of the engines that may have shown these settings."""
-    shown = [each for each in readers if each.own_setting in ran]
-    return shown or [each for each in readers if not each.own_setting]
 
 
 def _filled(setup: Setup, needs: Needs, port: int) -> Command:

@@ -11,6 +11,7 @@ from attnsweep.base.errors import UserError
 from attnsweep.client.target import CallError, Target, bearer
 from attnsweep.engines.base import Command, Engine, Say, fetch_metrics
 from attnsweep.engines.parts import EvidenceReader, Needs, Probing
+from attnsweep.engines.verify import whose
 from attnsweep.models.shapes import model_location
 from attnsweep.models.tokenizer import Tokenizer
 from attnsweep.schema.evidence import Effective, Evidence
@@ -49,7 +50,8 @@ def _caveats(known: Sequence[Engine], ran: Mapping[str, str], versions: Mapping[
     `versions` are of the client's own machine.
     """
     is_known = bool(ran.keys() - {setting for readers in _FACTS.values() for setting in readers})
-    return [each for engine in known if is_known for each in engine.evidence.caveats(ran, {})]
+    readers = whose([engine.evidence for engine in known], ran) if is_known else []
+    return [each for reader in readers for each in reader.caveats(ran, {})]
 
 
 class Endpoint(Engine):

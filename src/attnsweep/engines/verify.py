@@ -1,5 +1,7 @@
 """Holding what ran against what was asked for."""
 
+from collections.abc import Collection, Sequence
+
 from attnsweep.engines.parts import EvidenceReader
 from attnsweep.schema.evidence import MIXED, Effective, Evidence, Finding, setting_title
 from attnsweep.schema.suite import AUTO
@@ -22,6 +24,12 @@ def verify(
         elif evidence is not None and evidence.value != wanted:
             findings.append(_difference(reader, setting, wanted, evidence, log_name))
     return findings + reader.silent_losses(asked, effective, log_name)
+
+
+def whose(readers: Sequence[EvidenceReader], ran: Collection[str]) -> list[EvidenceReader]:
+    """Those of the engines that may have shown these settings."""
+    shown = [each for each in readers if each.own_setting in ran]
+    return shown or [each for each in readers if not each.own_setting]
 
 
 def choices(labels: dict[str, str], effective: Effective, log_name: str) -> list[Finding]:
