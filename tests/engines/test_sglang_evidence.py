@@ -1,4 +1,4 @@
-"""The logs in data/logs/sglang are a real SGLang 0.5.23's on a CPU, with other paths and some repeats cut.
+"""The logs in data/logs/sglang are a real SGLang 0.5.23's on a CPU, with other paths and some lines cut.
 
 What only a GPU would log is made up here, from the wordings in SGLang's source.
 """

@@ -40,6 +40,7 @@ _REST_OF_HEADER = re.compile(r"""[^\n'"\\]++""")
 _NO_SECRET = re.compile(
     rf"(?i:none|null|true|false|on|off|yes|no)|\*+|\$?\{{[\w:?-]+\}}|\$[A-Z_]+|{HIDDEN}|--[a-z][\w.=-]*"
 )
+_LOGGED_COUNT = re.compile(r"(?<=#)(?:cached|pending)-token: \d{1,9}\b")  # in SGLang's line for a batch
 _RANDOM = re.compile(r"(?=\S{0,64}\d)(?=\S{0,64}[A-Za-z])\S{8}|[\w-]{16}")
 # Each starts with fixed text, which the search skips to quickly.
 _SHAPES = [
@@ -110,7 +111,7 @@ def _named_spans(text: str) -> Iterator[Span]:
 
 def _names_a_secret(named: re.Match[str], text: str) -> bool:
     name, joint = named["name"], named["joint"]
-    if not is_secret_name(name):
+    if not is_secret_name(name) or _LOGGED_COUNT.match(text, named.start()):
         return False
     if joint[0] == "," or joint.isspace():
         return name.startswith("--")
