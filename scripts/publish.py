@@ -41,7 +41,11 @@ COMPARISON = {
     "speculation": "speculation",
     "accuracy": "fp8-accuracy",
 }
-RUNNERS = COMPARISON | {"releases": str(ROOT / "benchmarks" / "releases.yaml"), "tune": "tune"}
+RUNNERS = COMPARISON | {
+    "releases": str(ROOT / "benchmarks" / "releases.yaml"),
+    "tune": "tune",
+    "engines": "engines",
+}
 _SUPPOSED_GPU = "NVIDIA H100 80GB HBM3"
 
 

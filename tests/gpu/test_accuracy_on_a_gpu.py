@@ -51,6 +51,7 @@ def test_each_backend_has_its_kl_under_fp8_at_two_lengths_and_passes(tmp_path):
     assert all(row.contends for row in results.rows)
 
 
+@pytest.mark.makes_weights
 def test_bad_scales_are_caught(tmp_path):
     healthy, damaged = MODEL if Path(MODEL).is_dir() else snapshot_download(MODEL), tmp_path / "bad-scales"
     program = "import pathlib, sys, tiny_llama; tiny_llama.damage(*map(pathlib.Path, sys.argv[1:]))"

@@ -15,7 +15,7 @@ from attnsweep.config.runner import load_runner
 from attnsweep.sweep.budget import Budget
 from attnsweep.sweep.job import Job
 
-pytestmark = [pytest.mark.gpu, pytest.mark.timeout(1800)]
+pytestmark = [pytest.mark.gpu, pytest.mark.makes_weights, pytest.mark.timeout(1800)]
 
 NGRAM = "healthy/flashinfer/fp8/ngram"
 EXPECTED = {

@@ -106,9 +106,11 @@ def listing(names: Sequence[str], joined: str = "and") -> str:
 
 def described(cell: CellResult, axes: Sequence[str], among: Sequence[CellResult] = ()) -> str:
     """Such as "FlashInfer with an FP8 cache and CUDA graphs"."""
-    rest = held(cell, [axis for axis in axes if axis != "attention"])
-    if "attention" in axes:
-        return f"{having('attention', cell, among)} {rest}".strip()
+    lead = next((axis for axis in ("attention", "engine") if axis in axes), None)
+    rest = held(cell, [axis for axis in axes if axis != lead])
+    if lead:
+        said = f"{having(lead, cell, among)} {rest}".strip()
+        return said if lead == "attention" else with_version(said, cell)
     return with_version(rest.removeprefix("with "), cell) if rest else title(cell)
 
 
