@@ -75,12 +75,12 @@ def newest() -> str:
     ratio = now.ratios[THROUGHPUT]
     graphs, eager = (at("version", attention="flash_attn", cuda_graphs=each) for each in ("on", "off"))
     return bullets(
-        "**With CUDA graphs, either backend will do.** FlashInfer's throughput is "
-        f"{ratio.value:.3f} times ({ratio.low:.3f} to {ratio.high:.3f}) FlashAttention 4's. On 0.35 it led "
-        f"FlashAttention 3 by {lead(before, 'better')}, and FlashAttention has since gained "
-        f"{lead(graphs, 'better')}.",
-        "**Without CUDA graphs, FlashAttention has become slower.** With 0.35 and FlashAttention 3 it is "
-        f"{lead(eager, 'worse')} faster than with 0.36 and FlashAttention 4. The cause is CPU overhead.",
+        "**With CUDA graphs, either backend will do.** FlashInfer gives "
+        f"{ratio.value:.3f} times ({ratio.low:.3f} to {ratio.high:.3f}) the throughput of FlashAttention. "
+        f"FlashInfer led by {lead(before, 'better')} on 0.35, but FlashAttention is "
+        f"{lead(graphs, 'better')} faster on 0.36.",
+        "**Without CUDA graphs, FlashAttention has become slower,** because of CPU overhead. Its throughput "
+        f"was {lead(eager, 'worse')} higher on 0.35.",
     )
 
 

@@ -1,4 +1,4 @@
-"""What a user's own command plainly gives the engine that it starts."""
+"""Reading a user's own command: its flags, and what it plainly gives the engine that it starts."""
 
 import contextlib
 import itertools
@@ -13,6 +13,8 @@ from attnsweep.schema.suite import Setup
 
 _END_OF_COMMAND = re.compile(r"\d?[<>].*|&>.*|[;&|]+")
 
+Given = str | list[str] | None
+
 
 def arguments_within(words: Sequence[str], find: Callable[[Sequence[str]], Start | None]) -> list[str] | None:
     """Also from inside a quoted command."""
@@ -23,6 +25,30 @@ def arguments_within(words: Sequence[str], find: Callable[[Sequence[str]], Start
             if len(inner := shlex.split(word)) > 1 and (found := arguments_within(inner, find)) is not None:
                 return found
     return None
+
+
+def flags_among(
+    words: Sequence[str], flag_in: Callable[[str], tuple[str, str | None] | None], takes: Callable[[str], str]
+) -> tuple[list[tuple[str, Given]], list[str]]:
+    """Each flag with what it is given, and the words that belong to no flag, such as the model.
+
+    `flag_in` gives a word's flag and any text after its =. `takes` says "nothing", "list", or else one word.
+    """
+    flags: list[tuple[str, Given]] = []
+    loose: list[str] = []
+    waiting = None
+    for word in words:
+        if found := flag_in(word):
+            flag, text = found
+            flags.append((flag, text))
+            waiting = flag if text is None and takes(flag) != "nothing" else None
+        elif waiting and takes(waiting) == "list":
+            flags[-1] = waiting, [*(flags[-1][1] or []), word]
+        elif waiting:
+            flags[-1], waiting = (waiting, word), None
+        else:
+            loose.append(word)
+    return flags, loose
 
 
 def plainly_given(flags: Mapping[str, Any]) -> dict[str, Any]:

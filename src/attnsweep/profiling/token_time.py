@@ -55,7 +55,7 @@ def token_time(profile: Phases, mixes: Sequence[StepMix]) -> TokenTime:
         if decode_ms:
             parts_ms["idle"] = _idle_ms(decode_ms - sum(parts_ms.values()), decode.us["idle"])
             stray_ms = decode_ms - sum(parts_ms.values())
-        elif mixed_steps and "mixed" in profile:
+        elif mixed_steps and "mixed" in profile and profile["mixed"].prompt_tokens:
             counts = steps - mixed_steps, mixed_steps
             parts_ms["idle"] = (
                 decode.us["idle"] / 1e3 * _idle_share(profile, *counts, prompt_tokens, total_ms)
@@ -85,7 +85,7 @@ def token_time(profile: Phases, mixes: Sequence[StepMix]) -> TokenTime:
 
 
 def _idle_share(profile: Phases, decodes: int, mixes: int, prompt_tokens: float, total_ms: float) -> float:
-    """Of the profile's idle time, that windows had whose two kinds of step could not be timed apart."""
+    """The share of the profile's idle time that the timed windows had, from their total time alone."""
     decode, mixed = profile["decode"], profile["mixed"]
     decode_us, mixed_us = (each.length_us - each.us["idle"] for each in (decode, mixed))
     reading_us = (mixed_us - decode_us) * prompt_tokens / mixed.prompt_tokens

@@ -9,6 +9,7 @@ from typing import Any
 
 from attnsweep.base.shell import flag_name, scalar
 from attnsweep.engines.parts import Start
+from attnsweep.engines.wrapping import Given, flags_among
 
 CONFIG_FLAG, MODEL_FLAG = "--config", "--model-path"
 _FLAG = re.compile(r"--[A-Za-z]")
@@ -81,21 +82,17 @@ def find_start(words: Sequence[str]) -> Start | None:
 
 def read_arguments(words: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
     """The flags, and the words that belong to no flag, such as the model."""
-    flags: dict[str, Any] = {}
-    loose: list[str] = []
-    waiting = None
-    for word in words:
-        if _FLAG.match(word):
-            key, equals, text = word.partition("=")
-            flags[flag := canonical(key)] = _value(text) if equals else True
-            waiting = None if equals or _SWITCH.fullmatch(flag) else flag
-        elif waiting and _LIST.fullmatch(waiting):
-            flags[waiting] = [*([] if flags[waiting] is True else flags[waiting]), scalar(word)]
-        elif waiting:
-            flags[waiting], waiting = _value(word), None
-        else:
-            loose.append(word)
-    return flags, loose
+    found, loose = flags_among(words, _flag_in, _takes)
+    return {flag: _value(given) for flag, given in found}, loose
+
+
+def _flag_in(word: str) -> tuple[str, str | None] | None:
+    key, equals, text = word.partition("=")
+    return (canonical(key), text if equals else None) if _FLAG.match(word) else None
+
+
+def _takes(flag: str) -> str:
+    return "nothing" if _SWITCH.fullmatch(flag) else "list" if _LIST.fullmatch(flag) else "value"
 
 
 def lacks_its_value(flag: str, value: Any) -> bool:
@@ -107,8 +104,10 @@ def config_flags(settings: Mapping[str, Any]) -> dict[str, Any]:
     return spoken(folded({key: value for key, value in settings.items() if value != []}))
 
 
-def _value(text: str) -> Any:
+def _value(given: Given) -> Any:
+    if not isinstance(given, str):
+        return True if given is None else list(map(scalar, given))
     with contextlib.suppress(ValueError):
-        if isinstance(mapping := json.loads(text), dict):
+        if isinstance(mapping := json.loads(given), dict):
             return mapping
-    return scalar(text)
+    return scalar(given)

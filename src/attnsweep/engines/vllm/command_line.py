@@ -68,22 +68,19 @@ def _after_image(words: Sequence[str]) -> Start | None:
 def read_arguments(words: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
     """The flags, each in its one spelling, and the words that belong to no flag, such as the model."""
     flags: dict[str, Any] = {}
-    loose: list[str] = []
-    waiting = None
-    for word in words:
-        if _FLAG.match(word):
-            key, equals, text = re.sub(r"^-O=?(?=\w+$)", "-O=", word).partition("=")
-            key = flag_name(key)
-            earlier = flags.pop(key, [])  # the last one given wins, also over its own negative
-            flags[key] = _value(key, text, earlier) if equals else earlier if key.endswith("+") else True
-            waiting = None if equals or takes(key) == "nothing" else key
-        elif waiting and takes(waiting) == "list":
-            flags[waiting] = [*([] if flags[waiting] is True else flags[waiting]), scalar(word)]
-        elif waiting:
-            flags[waiting], waiting = _value(waiting, word, flags[waiting]), None
+    found, loose = wrapping.flags_among(words, _flag_in, takes)
+    for key, given in found:
+        earlier = flags.pop(key, [])  # the last one given wins, also over its own negative
+        if given is None:
+            flags[key] = earlier if key.endswith("+") else True
         else:
-            loose.append(word)
+            flags[key] = list(map(scalar, given)) if isinstance(given, list) else _value(key, given, earlier)
     return folded(_last_of_each({key.removesuffix("+"): value for key, value in flags.items()})), loose
+
+
+def _flag_in(word: str) -> tuple[str, str | None] | None:
+    key, equals, text = re.sub(r"^-O=?(?=\w+$)", "-O=", word).partition("=")
+    return (flag_name(key), text if equals else None) if _FLAG.match(word) else None
 
 
 def _last_of_each(flags: dict[str, Any]) -> dict[str, Any]:

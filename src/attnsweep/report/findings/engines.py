@@ -1,6 +1,5 @@
 """Whether the attention backends rank alike under two engines."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from attnsweep.compare.effects import Effect, is_of_the_backends, rank_alike
@@ -30,16 +29,13 @@ def ranking(first: Side, other: Side) -> Finding:
     return Finding(said, " ".join(detail), "\n".join(dict.fromkeys(caveats)))
 
 
-def rankings(analysis: Analysis, own: Sequence[Effect]) -> list[Finding]:
+def rankings(analysis: Analysis, first: Effect) -> list[Finding]:
     """Of a run with an engine axis, at the settings of its first finding."""
-    first = own[0]
-    others = [
-        each
-        for each in analysis.effects.every
-        if each.is_like(first) and each.unlike(first.context) == ["engine"]
-    ]
-    sides = [
-        Side(label_name("engine", each.context["engine"]), analysis.results, each)
-        for each in ([first, *others] if others and is_of_the_backends(first) else [])
-    ]
-    return [ranking(sides[0], each) for each in sides[1:2]]
+    alike = (each for each in analysis.effects.every if each.is_like(first))
+    other = next((each for each in alike if each.unlike(first.context) == ["engine"]), None)
+    if not (other and is_of_the_backends(first)):
+        return []
+    sides = (
+        Side(label_name("engine", each.context["engine"]), analysis.results, each) for each in (first, other)
+    )
+    return [ranking(*sides)]

@@ -30,7 +30,7 @@ def findings(analysis: Analysis) -> list[Finding]:
     if not start:
         return []
     accuracy = accuracy_finding(results, start)
-    engines = rankings(analysis, chosen[0]) if chosen else []
+    engines = rankings(analysis, chosen[0][0]) if chosen else []
     found = [_finding(analysis, own, start) for own in chosen[: _MOST - len(accuracy) - len(engines)]]
     found[1:1] = engines
     if chosen and len(found) + len(accuracy) < _FEWEST:
