@@ -70,15 +70,11 @@ def wait_for(path):
 
 
 class Cache:
-    """Taken, given back and taken again as by a server with attnsweep's worker."""
+    """Held only while it is awake, as by a server with attnsweep's worker."""
 
     def __init__(self, size):
         self.size, self.is_held = size, False
-        folder = Path(os.environ["ATTNSWEEP_SEAT"])
         assert importlib.util.find_spec("attnsweep_worker")
-        (folder / "asks").touch()
-        wait_for(folder / "go")
-        self.take()
 
     def take(self):
         self.is_held = True
@@ -104,7 +100,7 @@ class Cache:
 def hold_weights(folder):
     if os.environ.get("FAKE_PRELOAD") == "crash":
         sys.exit("RuntimeError: no weights here")
-    happened("weights")
+    happened("weights", "attnsweep_holder" in sys.modules)
     Path(folder, "ready").touch()
     signal.pause()
 

@@ -114,3 +114,10 @@ def free_port():
 def sglang_program():
     """It pins another torch than vLLM does, so it is seldom in the tests' own environment."""
     return shutil.which(os.environ.get("ATTNSWEEP_SGLANG", "sglang"))
+
+
+def make_importable(folder):
+    """A `vllm` package, from whose imports the fake server can be forked."""
+    (folder / "vllm" / "entrypoints" / "cli").mkdir(parents=True)
+    for name in ("__init__.py", "entrypoints/cli/serve.py"):
+        (folder / "vllm" / name).touch()

@@ -52,6 +52,54 @@ for lone, seated, holder in (map(configured, each) for each in json.load(sys.std
 """
 
 
+# vLLM's own methods run, on a worker whose model runner and GPU are mocks.
+START = """
+from unittest import mock
+from vllm.v1.worker import gpu_worker
+import attnsweep_worker
+worker = object.__new__(attnsweep_worker.Worker)
+for name in "vllm_config model_config compilation_config scheduler_config model_runner device".split():
+    setattr(worker, name, mock.MagicMock())
+worker.cache_config = mock.MagicMock(enable_extensible_kv_cache=False)
+worker.parallel_config = worker._sleep_mode_backend = worker.profiler = mock.MagicMock()
+worker.init_free_memory = worker.requested_memory = 0
+worker.synchronize_device = worker._maybe_get_memory_pool_context = mock.MagicMock()
+worker._maybe_activate_jit_monitor = mock.Mock()
+mocked = (
+    "torch record_kv_cache_layout granule_size pad_kv_cache_segments PeakTracker kernel_warmup "
+    "warmup_kernels preserve_serving_state set_random_seed freeze_gc_heap extend_kv_cache "
+    "resume_device_comms _min_across_ranks run_kv_cache_sizing_warmup measure_kv_cache_blocks"
+)
+for name in mocked.split():
+    mock.patch.object(gpu_worker, name).start()
+mock.patch.multiple(attnsweep_worker, torch=mock.DEFAULT, set_current_vllm_config=mock.DEFAULT).start()
+worker.initialize_from_config(mock.MagicMock(num_blocks=77))
+assert worker.model_runner.initialize_kv_cache.call_args.kwargs["extensible"]
+worker.compile_or_warm_up_model()
+for name in ("extend_kv_cache", "run_kv_cache_sizing_warmup", "measure_kv_cache_blocks"):
+    assert not getattr(gpu_worker, name).called, name
+for _ in range(2):
+    worker.discard(("kv_cache",)), worker.wake_up()
+print([call.args[2] for call in gpu_worker.extend_kv_cache.call_args_list])
+"""
+
+
+HOLD = """
+import os, sys
+import attnsweep_holder
+import vllm.platforms
+from vllm.platforms.cpu import CpuPlatform
+CpuPlatform.check_and_update_config = classmethod(lambda *_: None)
+vllm.platforms.current_platform = CpuPlatform()
+from vllm.entrypoints.cli import main, preload
+from vllm.preload import daemon
+preload.check_ipc_platform_support = lambda: None
+started = os.getpid()
+daemon._run_daemon = lambda *_, **__: sys.exit(42 if os.getpid() == started else 1)
+main.main()
+"""
+
+
 REPLAY = """
 import json, sys
 from vllm.entrypoints.scale_out.token_in_token_out import protocol
@@ -92,7 +140,7 @@ def test_it_compiles_as_a_lone_one_does_and_its_loader_asks_for_the_weights_that
         for cell in load_runner(name, ["executable=none"]).suite.cells
     ]
     for setup in (cell.setup for cell in cells):
-        seat = sharing.seat(setup, sharing.share(setup, NEEDS, [], 78 << 30), tmp_path, tmp_path)
+        seat = sharing.seat(setup, NEEDS, sharing.share(setup, NEEDS, [], 78 << 30), tmp_path)
         served = [VLLM.command(each, NEEDS, 8000).argv[1:] for each in (setup, seat.setup)]
         commands.append([*served, sharing.weights_command(setup, NEEDS, tmp_path, 8001)[1:]])
     done = subprocess.run(
@@ -104,3 +152,17 @@ def test_it_compiles_as_a_lone_one_does_and_its_loader_asks_for_the_weights_that
     )
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("accepted") == len(cells)
+
+
+def test_its_worker_starts_without_the_cache_and_takes_it_whole_at_the_first_wake(python):
+    env = os.environ | VLLM.starting.lending.weights_env(load_runner("quick").suite.cells[0].setup)
+    done = subprocess.run([python, "-c", START], capture_output=True, text=True, env=env)
+    assert done.stdout.endswith("[77]\n"), done.stderr
+
+
+def test_the_holder_of_the_weights_starts_no_second_interpreter(python, tmp_path):
+    lending, setup = VLLM.starting.lending, load_runner("quick").suite.cells[0].setup
+    words = lending.weights_command(setup, NEEDS, tmp_path, 8001)[1:]
+    env = os.environ | lending.weights_env(setup)
+    done = subprocess.run([python, "-c", HOLD, *words], capture_output=True, text=True, env=env)
+    assert done.returncode == 42, done.stderr

@@ -139,10 +139,10 @@ def test_a_config_file_yields_to_flags_and_axes(setup_of, tmp_path):
     assert (setup.args, SGLANG.sizing.gpus(setup)) == ({"--tp-size": 4, "--page-size": 16}, 4)
 
 
-def test_a_shared_gpu_holds_a_cache_for_all_the_requests_at_once(tmp_path):
+def test_a_shared_gpu_holds_a_cache_for_all_the_requests_at_once():
     sharing, setup = SGLANG.starting.sharing, Setup(model=SHAPE, options={"kv_cache": "fp8"})
     share = sharing.share(setup, NEEDS, [Demand("p", 32, 1280)], H100_BYTES)
-    seated = sharing.seat(setup, share, tmp_path, None).setup
+    seated = sharing.seat(setup, NEEDS, share, None).setup
     assert (share.least_tokens, seated.args["--max-total-tokens"]) == (32 * 1280, 32 * (1280 + 256))
     assert share.cache_bytes == 32 * (1280 + 256) * 32 * 2 * 8 * 128
     assert sharing.share(setup, NEEDS, [Demand("p", 512, 4096)], H100_BYTES) is None

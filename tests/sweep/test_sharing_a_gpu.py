@@ -9,7 +9,7 @@ from itertools import groupby
 
 import pytest
 from in_process import swept
-from support import ATTNSWEEP, WORKLOAD, has_ended, wait_for
+from support import ATTNSWEEP, WORKLOAD, has_ended, make_importable, wait_for
 
 from attnsweep.compare.winners import answers
 from attnsweep.machine.gpu import Cards
@@ -158,6 +158,12 @@ def test_a_failure_is_recorded_from_a_lone_launch_and_an_unsupported_cell_is_not
     results = swept(runner(matrix=matrix, launches=2), out := tmp_path / "out")
     assert [row.status for row in results.rows] == ["ok", "unsupported"]
     assert [each.neighbours for each in launches(out) if each.failure] == [0]
+
+
+def test_a_forked_holder_of_the_weights_is_told_to_load_them_itself(runner, tmp_path):
+    make_importable(tmp_path)
+    swept(runner(launches=3, args=FOUR_GIB_CACHES, fork=True), tmp_path / "out")
+    assert [each[2] for each in events(tmp_path, "weights")] == [True]
 
 
 def test_weights_that_cannot_be_shared_are_loaded_by_each_server(runner, tmp_path):

@@ -4,7 +4,7 @@ import json
 
 import pytest
 from in_process import swept
-from support import SERVER, WORKLOAD, attnsweep, by, summary
+from support import SERVER, WORKLOAD, attnsweep, by, make_importable, summary
 
 from attnsweep.config.runner import load_runner
 from attnsweep.measuring.inputs import prepare
@@ -15,12 +15,6 @@ from attnsweep.report.pages.profiles import gaps
 from attnsweep.report.plots.profiles import gap_plot
 from attnsweep.schema.notes import sentences
 from attnsweep.store.folder import open_run
-
-
-def make_importable(folder):
-    (folder / "vllm" / "entrypoints" / "cli").mkdir(parents=True)
-    for name in ("__init__.py", "entrypoints/cli/serve.py"):
-        (folder / "vllm" / name).touch()
 
 
 def test_each_cell_gets_the_status_that_its_log_proves(vllm_runner, tmp_path):

@@ -45,6 +45,12 @@ class Pool:
             )
         return self._workers[:count]
 
+    def hang_up(self) -> None:
+        """Ends the processes, and begins to start as many new ones."""
+        count = len(self._workers)
+        self.close()
+        self.take(count, 0)
+
     def close(self) -> None:
         """Ends the processes. A later measurement starts new ones."""
         self._turns, self._workers = None, []
@@ -110,7 +116,7 @@ class Prepared:
         )
 
     def send_until(self, enough: Callable[[], bool], most_s: float) -> None:
-        """Returns sooner if the requests run out. The load goes on until the client's pool is closed."""
+        """Returns sooner if the requests run out. The load goes on until the client's pool hangs up."""
         self._tell(began := perf_counter())
         running = {from_worker for _, from_worker in self.workers}
         while running and not enough() and perf_counter() - began < most_s:

@@ -19,7 +19,7 @@ from attnsweep.schema.suite import Setup
 _BYTES_PER_S, _FLOPS = 2.6e12, 6.5e14
 _DRAFT_STEP_S = 0.0003
 _EAGER_STEP_S_PER_LAYER = 0.0006
-_HOST_BOUND = ("host", "once_s", "start_s", "first_start_s", "weights_start_s", "cache_held_s")
+_HOST_BOUND = ("host", "once_s", "start_s", "first_start_s", "weights_start_s")
 _STARTS_KEPT = 5
 
 

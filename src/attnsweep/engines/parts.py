@@ -42,7 +42,6 @@ class Pace:
     prefill_s_per_token_pair: float = 0.0  # attention, which grows with the square of the prompt
     once_s: float = 0.0  # for a whole sweep: importing the engine, and compiling its kernels
     weights_start_s: float = 0.0  # that servers wait for a shared copy of the weights
-    cache_held_s: float = 0.0  # at the end of a start
     trace_s: float = 0.0  # for the profiled steps, and to write them
     tokens_per_step: float = 1.0
     experts_s: float = 0.0  # to read every expert
@@ -85,25 +84,28 @@ class GpuSharing(Protocol):
     def share(self, setup: Setup, needs: Needs, peaks: Sequence[Demand], free_bytes: int) -> GpuShare | None:
         """None where the cache's size could change a figure, or can't be worked out."""
 
-    def seat(self, setup: Setup, share: GpuShare, folder: Path, weights: Path | None) -> Seat:
+    def seat(self, setup: Setup, needs: Needs, share: GpuShare, weights: Path | None) -> Seat:
         """`weights` is the folder of the process that holds them, if one does."""
 
 
 class Lending(Protocol):
     """For the shares that name their `weights`, or give their cache back.
 
-    A server that gives its cache back makes ASKS in its folder, and takes its cache once GO is there.
+    A server that gives its cache back starts without it, and has it only from `wake` to `park`.
     """
 
     def weights_command(self, setup: Setup, needs: Needs, folder: Path, port: int) -> list[str]:
         """Of a process that holds the weights for several servers, which wait for it as they start."""
+
+    def weights_env(self, setup: Setup) -> dict[str, str]:
+        """That process's own variables, which no import reads."""
 
     def park(self, target: Target) -> None: ...
 
     def wake(self, target: Target) -> None: ...
 
 
-ASKS, GO = "asks", "go"
+FIRST_IMPORT = "ATTNSWEEP_FIRST_IMPORT"  # names a module that a forked process imports before its program
 
 
 class Profiler(Protocol):

@@ -63,7 +63,7 @@ class ProfileTaker:
             profiler.start(bench.client.target, planned.skipped_steps, planned.steps)
             prepared.send_until(self._has_trace, planned.most_s)
             if bench.client.pool:
-                bench.client.pool.close()  # hangs up, so the server drops the requests
+                bench.client.pool.hang_up()  # so the server drops the requests
         profiler.stop(bench.client.target)
 
     def _has_trace(self) -> bool:

@@ -103,6 +103,8 @@ def _become_server(order: dict[str, Any]) -> None:
         sys.argv = order["argv"]
         os.environ.update(order["own_env"])
         sys.path += filter(None, order["own_env"].get("PYTHONPATH", "").split(os.pathsep))
+        if module := order["own_env"].get("ATTNSWEEP_FIRST_IMPORT"):
+            importlib.import_module(module)
         runpy.run_path(sys.argv[0], run_name="__main__")
         return
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)

@@ -28,7 +28,7 @@ class Forecast:
         is_cold: Callable[[str], bool] = lambda _: True,
         trials: int = USUAL_TRIALS,
     ) -> None:
-        self._setups, self.grouping, self._is_cold = setups, grouping, is_cold
+        self._suite, self._setups, self.grouping, self._is_cold = suite, setups, grouping, is_cold
         self.paces = {name: engine_of(setup).sizing.pace(setup, suite.fork) for name, setup in setups.items()}
         loads = {
             prompts: [(point, prompts.warm_up(point), prompts.timed(point)) for point in suite.points]
@@ -104,6 +104,16 @@ class Forecast:
         ]
         return sum(self._one_s(planned.cell.name, kind) + _TURN_S for kind in kinds)
 
+    def winners_s(self) -> float:
+        """Of their lone launches, supposing that one cell wins each workload."""
+        suite = self._suite
+        if suite.gate.axis is not None or not (self.grouping.shares and self.grouping.shares_gpu):
+            return 0.0
+        cell = next(cell for cell in suite.cells if cell.name in self.paces)
+        heaviest = tuple({point.workload_name: point.name for point in suite.points}.values())
+        lone = PlannedLaunch(cell, None, heaviest, alone=True)
+        return self._start_s(Group([lone], "nothing"), (), set()) + self.work_s(lone)
+
     def known_s(self, cell: str, point: str) -> float:
         """0 until such a window has been measured, since a guess must not keep one from being tried."""
         return self._known_s.get((cell, point), 0.0)
@@ -136,12 +146,7 @@ class Forecast:
         start_s = first_s * math.ceil((len(names) - twins) / cores)
         start_s += max(pace.start_s for pace in paces) * math.ceil(twins / cores)
         start_s *= 1 + _CROWDING * (min(len(names), cores) - 1)
-        shares = [self.grouping.shares[name] for name in names]
-        held_s = [
-            p.cache_held_s * s.cache_bytes for p, s in zip(paces, shares, strict=True) if s.gives_cache_back
-        ]
-        queued_s = sum(held_s) / max(1, group.cache_room_bytes) - max(pace.cache_held_s for pace in paces)
-        return start_s + max(0.0, queued_s) + paces[0].weights_start_s * bool(group.weights.difference(held))
+        return start_s + paces[0].weights_start_s * bool(group.weights.difference(held))
 
 
 def supposed_forecast(

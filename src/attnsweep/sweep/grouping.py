@@ -15,7 +15,7 @@ from attnsweep.machine.host import free_host_bytes
 from attnsweep.measuring.inputs import Prompts, SweepInputs, longest_request
 from attnsweep.schema.suite import Cell, Point, Setup, Suite
 from attnsweep.schema.workload import SYNTHETIC
-from attnsweep.sweep.order import PlannedLaunch
+from attnsweep.sweep.order import PlannedLaunch, labels_on, other_axes
 
 HOLDER_BYTES = 1 << 30  # that a process which holds shared weights takes besides them
 _HOST_BYTES_EACH = 4 << 30  # of a GPU's server
@@ -40,7 +40,6 @@ class Group(NamedTuple):
     launches: list[PlannedLaunch]
     shares: Literal["gpu", "host", "nothing"]
     weights: frozenset[str] = frozenset()  # of which its servers use one copy
-    cache_room_bytes: int = 0  # for the caches that are given back
     # Never measured. Servers that share a GPU run a little faster, so one that is left over needs company.
     companion: PlannedLaunch | None = None
 
@@ -69,7 +68,7 @@ class Grouping:
     def __init__(
         self, suite: Suite, inputs: SweepInputs, setups: Mapping[str, Setup], room: Room, lessons: Lessons
     ) -> None:
-        self.room, self.lessons = room, lessons
+        self.room, self.lessons, self._other_axes = room, lessons, other_axes(suite)
         self._timed = [cell for cell in suite.cells if cell.name in setups and not cell.setup.lacks]
         self.is_wanted = suite.side_by_side and len(suite.cells) > 1
         self._unknown = {
@@ -116,24 +115,27 @@ class Grouping:
         return self.is_wanted and lessons.may_share and name in self._unknown and name not in lessons.suspects
 
     def _has_company(self, name: str) -> bool:
-        return name in self.shares and self._cache_room([name, name], ()) is not None
+        return name in self.shares and self._fit([name, name], ())
 
     def _on_gpu(self, queue: list[PlannedLaunch], held: Collection[str]) -> Group:
         """Whole runs while they fit, so that rivals stay together. A run that doesn't fit is split evenly."""
         runs = self._runs(queue, held)
         chosen = runs[0]
         for run in runs[1:]:
-            if self._cache_room(_names([*chosen, *run]), held) is None:
+            if not self._fit(_names([*chosen, *run]), held):
                 break
             chosen = [*chosen, *run]
         for pieces in range(1, len(chosen) + 1):
             launches = chosen[: math.ceil(len(chosen) / pieces)]
-            if self._cache_room(_names(launches), held) is not None:
+            if self._fit(_names(launches), held):
                 break
+        if rest := chosen[len(launches) :]:
+            cut = labels_on(rest[0].cell, self._other_axes)
+            whole = [each for each in launches if labels_on(each.cell, self._other_axes) != cut]
+            launches = whole if len(whole) > 1 else launches
         companion = self._companion(launches[0], held) if len(launches) == 1 else None
         names = _names([*launches, *filter(None, [companion])])
-        weights = self._shared_weights(names, held)
-        return Group(launches, "gpu", weights, self._cache_room(names, held) or 0, companion)
+        return Group(launches, "gpu", self._shared_weights(names, held), companion)
 
     def _runs(self, queue: list[PlannedLaunch], held: Collection[str]) -> list[list[PlannedLaunch]]:
         """Each block's launches by their weights, beginning with those that the block before ended with."""
@@ -151,7 +153,7 @@ class Grouping:
         """Another cell if one fits, since a new cell's twin would have to wait for it to compile."""
         name, suspects = planned.cell.name, self.lessons.suspects
         others = (cell for cell in self._timed if cell.name != name and cell.name not in suspects)
-        fitting = (cell for cell in others if self._cache_room([name, cell.name], held) is not None)
+        fitting = (cell for cell in others if self._fit([name, cell.name], held))
         return PlannedLaunch(next(fitting, planned.cell), None)
 
     def _weights(self, name: str) -> str | None:
@@ -166,17 +168,16 @@ class Grouping:
         )
         return frozenset(each for each, n in counts.items() if each in held or (n > 1 and not is_roomy))
 
-    def _cache_room(self, names: list[str], held: Collection[str]) -> int | None:
-        """None if they don't fit."""
+    def _fit(self, names: list[str], held: Collection[str]) -> bool:
         if len(names) > min(
             self.lessons.most_at_once, self.room.host_bytes * self.lessons.host_share // _HOST_BYTES_EACH
         ):
-            return None
+            return False
         shares = [self.shares[name] for name in names]
         left_bytes = self._left_bytes(names, self._shared_weights(names, held))
         left_bytes -= sum(share.cache_bytes for share in shares if not share.gives_cache_back)
         largest = max((share.cache_bytes for share in shares if share.gives_cache_back), default=0)
-        return left_bytes if left_bytes >= largest else None
+        return left_bytes >= largest
 
     def _left_bytes(self, names: list[str], weights: frozenset[str]) -> int:
         shares = [self.shares[name] for name in names]

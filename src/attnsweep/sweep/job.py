@@ -15,8 +15,7 @@ from attnsweep.schema.launch import Launch
 from attnsweep.schema.suite import Cell, Suite
 from attnsweep.store.requests import Requests
 from attnsweep.sweep.budget import Budget
-from attnsweep.sweep.order import missing_references
-from attnsweep.sweep.shares import other_axes
+from attnsweep.sweep.order import missing_references, other_axes
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from attnsweep.client.target import CallError, Target, bearer
 from attnsweep.engines.base import HOST, Command, flag_words
 from attnsweep.engines.known import engine_of
-from attnsweep.engines.parts import ASKS, GO, GpuShare, Seat
+from attnsweep.engines.parts import GpuShare, Lending, Seat
 from attnsweep.engines.verify import choices, verify
 from attnsweep.logs.lines import Log
 from attnsweep.machine.environment import versions
@@ -49,7 +49,6 @@ class LiveLaunch:
         self.taker: ProfileTaker | None = None
         self.neighbours = 0
         self.ready = self.is_parked = False
-        self.holds_cache = False  # one that it is to give back
         self.is_checked = self.is_profiled = False
         self.failure: Failure | None = None
         self.windows: list[Window] = []
@@ -67,8 +66,7 @@ class LiveLaunch:
         self._shares_weights = weights is not None
         self.port = stack.enter_context(reserved_port())
         if self.share and engine.starting.sharing:
-            self._folder = Path(stack.enter_context(self.site.servers.folder()))
-            seat = engine.starting.sharing.seat(self.setup, self.share, self._folder, weights)
+            seat = engine.starting.sharing.seat(self.setup, self.needs, self.share, weights)
         commands = [engine.command(setup, self.needs, self.port) for setup in (self.setup, seat.setup)]
         if self.planned.check and (decoder := engine.probing.decoder) and not self.unjudged:
             more = flag_words(decoder.flags(self.setup))
@@ -102,28 +100,15 @@ class LiveLaunch:
 
     def greet(self) -> None:
         """Once it is ready. vLLM takes seconds to describe itself, so a cell is asked only once."""
-        self._give_cache_back()  # another may be waiting for the room
         self.serving, shown = self.engine.behind(self.log()), self.site.shown
         if self.setup.url or self.name not in shown:
             shown[self.name] = self.serving.evidence.read_server(self.target)
         self._from_server = shown[self.name]
 
-    @property
-    def asks_for_cache(self) -> bool:
-        return self._gives_cache_back and (self._folder / ASKS).exists() and not (self._folder / GO).exists()
-
-    def grant_cache(self) -> None:
-        self.holds_cache = True
-        (self._folder / GO).touch()
-
-    def _give_cache_back(self) -> None:
-        if self.holds_cache and (lending := self.engine.starting.lending):
+    def park(self) -> None:
+        if lending := self._cache_lending:
             with _as_a_fault("give its KV cache back"):
                 lending.park(self.target)
-            self.holds_cache = False
-
-    def park(self) -> None:
-        self._give_cache_back()
         if not self.server.pause():
             raise ServerError("crashed", "Its container's processes could not be paused")
         self.is_parked = True
@@ -136,17 +121,16 @@ class LiveLaunch:
         with self.phase("turn"):
             self.server.resume()
             self.is_parked = False
-            if self._gives_cache_back and (lending := self.engine.starting.lending):
+            if lending := self._cache_lending:
                 with _as_a_fault("take its KV cache again"):
                     lending.wake(self.target)
-                self.holds_cache = True
         yield
         with self.phase("turn"):
             self.park()
 
     @property
-    def _gives_cache_back(self) -> bool:
-        return self.share is not None and self.share.gives_cache_back
+    def _cache_lending(self) -> Lending | None:
+        return self.engine.starting.lending if self.share and self.share.gives_cache_back else None
 
     @property
     def is_beside_others(self) -> bool:

@@ -1,9 +1,11 @@
 """Which launches are still to be made, and in what order."""
 
+import itertools
 import random
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
+from attnsweep.base.groups import grouped
 from attnsweep.schema.accuracy import Probes
 from attnsweep.schema.launch import Window
 from attnsweep.schema.requests import RequestRecord
@@ -75,6 +77,23 @@ def missing_references(suite: Suite, cells: Sequence[Cell], done: Sequence[Done]
 
 
 def block_order(suite: Suite, block: int) -> list[Cell]:
-    """Every second block reverses the one before, so that a machine's steady drift favours no cell."""
-    order = random.Random(f"{suite.seed}/{block // 2}").sample(suite.cells, len(suite.cells))
+    """Every second block reverses the one before, so that a machine's steady drift favours no cell.
+
+    Cells that differ only on the main axis are next to each other, and so meet the machine in one state.
+    """
+    drawn = random.Random(f"{suite.seed}/{block // 2}").sample(suite.cells, len(suite.cells))
+    axes = other_axes(suite)
+    rivals = grouped((labels_on(cell, axes), cell) for cell in drawn)
+    order = list(itertools.chain(*rivals.values()))
     return order[::-1] if block % 2 else order
+
+
+def other_axes(suite: Suite) -> list[str]:
+    """All but the main one, in the order in which blocks are cut along them."""
+    axes = [axis for axis, labels in suite.axes.items() if len(labels) > 1]
+    main = suite.gate.axis or next((axis for axis in axes if axis == "attention"), axes[0] if axes else None)
+    return [axis for axis in reversed(axes) if axis != main]
+
+
+def labels_on(cell: Cell, axes: Sequence[str]) -> tuple[str | None, ...]:
+    return tuple(map(cell.labels.get, axes))

@@ -83,7 +83,7 @@ def sweep_s(job: Job, forecast: Forecast, pending: list[PlannedLaunch], width: i
     # Further windows need an interval, and so two blocks, and only noisy cells get them.
     further_s = launches_s * FURTHER_SHARE / 2 * (job.suite.launches - 1) / job.suite.launches
     report_s = _REPORT_S + _REPORT_S_PER_ROW * len(job.cells) * len(job.suite.points)
-    return launches_s + further_s + _winners_s(job, forecast) + report_s
+    return launches_s + further_s + forecast.winners_s() + report_s
 
 
 def _launches_s(job: Job, forecast: Forecast, launches: list[PlannedLaunch], width: int) -> float:
@@ -103,20 +103,10 @@ def _estimate(
         yield f"A budget of {clock(job.budget.seconds)} {_bought(job, forecast, pending, width)}."
 
 
-def _winners_s(job: Job, forecast: Forecast) -> float:
-    """Supposing that one cell wins each workload."""
-    suite, cell = job.suite, job.cells[0]
-    if suite.gate.axis is not None or not forecast.grouping.shares_gpu:
-        return 0.0
-    heaviest = tuple({point.workload_name: point.name for point in suite.points}.values())
-    lone = PlannedLaunch(cell, None, heaviest, alone=True)
-    return forecast.paces[cell.name].start_s + forecast.work_s(lone)
-
-
 def _bought(job: Job, forecast: Forecast, pending: list[PlannedLaunch], width: int) -> str:
     left_s, whole_s = (
         job.budget.left_s(),
-        _launches_s(job, forecast, pending, width) + _winners_s(job, forecast),
+        _launches_s(job, forecast, pending, width) + forecast.winners_s(),
     )
     if whole_s <= left_s:
         spare = f"the {clock(left_s - whole_s)} that are left can go to the widest intervals"

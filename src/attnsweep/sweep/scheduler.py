@@ -160,9 +160,7 @@ class Scheduler:
             self._expect(self._left_s())
         if on_trial:
             return
-        allowed_s = min(
-            FURTHER_SHARE * (time.monotonic() - self._began), self._budget.left_s() - self._left_s()
-        )
+        allowed_s = min(FURTHER_SHARE * (time.monotonic() - self._began), self._spare_s())
         for work, point in further_windows(blocks, self.site.job.suite.points, self._wide, allowed_s):
             yield work, functools.partial(work.measure, point)
         for work in [work for work in self._working if work.launch.planned.profile]:
@@ -231,6 +229,11 @@ class Scheduler:
     def _left_s(self) -> float:
         rests = filter(None, (work.launch.rest() for work in self._working))
         return sum(map(self.forecast.work_s, rests)) + self.forecast.total_s(self._queue, self._weights.held)
+
+    def _spare_s(self) -> float:
+        """This group's share of the budget that no launch, profile or lone winner needs."""
+        spare_s = self._budget.left_s() - self._left_s() - self.forecast.winners_s()
+        return spare_s / (1 + len(self._queue) / max(1, len(self._working)))
 
     def _expect(self, left_s: float) -> None:
         self.site.display.expect(self._made, self._total, min(left_s, self._budget.left_s()))

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from attnsweep.base.groups import grouped
-from attnsweep.schema.suite import Cell, Suite
-from attnsweep.sweep.order import PlannedLaunch
+from attnsweep.schema.suite import Cell
+from attnsweep.sweep.order import PlannedLaunch, labels_on
 
 # Of the time without it. Once any ratio is across GPUs, the intervals have paid most of the price.
 _WORTH_CUTTING, _WORTH_ANOTHER_CUT = 0.8, 0.97
@@ -26,13 +26,6 @@ class _Piece(NamedTuple):
     places: list[int]  # of its launches, among all
 
 
-def other_axes(suite: Suite) -> list[str]:
-    """All but the main one, in the order in which blocks are cut along them."""
-    axes = [axis for axis, labels in suite.axes.items() if len(labels) > 1]
-    main = suite.gate.axis or next((axis for axis in axes if axis == "attention"), axes[0] if axes else None)
-    return [axis for axis in reversed(axes) if axis != main]
-
-
 def deal(
     launches: Sequence[PlannedLaunch],
     apart: Sequence[str],
@@ -41,12 +34,15 @@ def deal(
     begun: Iterable[tuple[int, Cell, int]] = (),
 ) -> list[Share]:
     """A share for each seat. `apart` may be cut. `begun` has earlier launches' blocks, cells and seats."""
-    taken: dict[object, int] = {(block, _labels(cell, apart)): seat for block, cell, seat in begun}
-    held = [taken.get((each.block, _labels(each.cell, apart))) for each in launches]
+    taken: dict[object, int] = {(block, labels_on(cell, apart)): seat for block, cell, seat in begun}
+    held = [taken.get((each.block, labels_on(each.cell, apart))) for each in launches]
     tables: list[_Table] = []
     for cuts in range(len(apart) + 1):
         pieces = grouped(
-            ((each.block, (each.cell.name,) if each.block is None else _labels(each.cell, apart[:cuts])), at)
+            (
+                (each.block, (each.cell.name,) if each.block is None else labels_on(each.cell, apart[:cuts])),
+                at,
+            )
             for at, each in enumerate(launches)
             if held[at] is None
         )
@@ -58,10 +54,6 @@ def deal(
     if least_s >= _WORTH_CUTTING * max(whole.busy_s):
         return whole.shares
     return next(each for each in cut if least_s >= _WORTH_ANOTHER_CUT * max(each.busy_s)).shares
-
-
-def _labels(cell: Cell, axes: Sequence[str]) -> tuple[str | None, ...]:
-    return tuple(map(cell.labels.get, axes))
 
 
 class _Table:

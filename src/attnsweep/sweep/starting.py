@@ -48,7 +48,6 @@ class GroupStart:
                     self._begin(planned)
             for weights, failure in self.weights.failures().items():
                 raise WeightsLost(weights, failure)
-            self._grant_caches()
             if not [launch for launch in list(self._starting) if self._has_settled(launch)]:
                 time.sleep(_POLL_S)
 
@@ -88,18 +87,6 @@ class GroupStart:
         self._starting.append(launch)
         for each in (*self.ready, *self._starting):
             each.neighbours = max(len(self.begun) - 1, bool(share))
-
-    def _grant_caches(self) -> None:
-        """A server holds its cache from near the end of its start until it is parked."""
-        held = sum(each.share.cache_bytes for each in self._starting if each.share and each.holds_cache)
-        for launch in self._starting:
-            if (
-                launch.share
-                and launch.asks_for_cache
-                and held + launch.share.cache_bytes <= self.group.cache_room_bytes
-            ):
-                held += launch.share.cache_bytes
-                launch.grant_cache()
 
     def _has_settled(self, launch: LiveLaunch) -> bool:
         try:

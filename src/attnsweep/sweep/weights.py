@@ -61,7 +61,8 @@ class SharedWeights:
             )
             argv = engine.starting.lending.weights_command(setup, needs, folder, port)
             command = Command(argv, engine.command(setup, needs, port).env)
-            server = stack.enter_context(site.servers.start(command, engine.starting, {}))
+            own_env = engine.starting.lending.weights_env(setup)
+            server = stack.enter_context(site.servers.start(command, engine.starting, own_env))
             return _Holder(stack.pop_all(), server, folder, share.weight_bytes + HOLDER_BYTES)
 
     def failures(self) -> dict[str, Failure]:

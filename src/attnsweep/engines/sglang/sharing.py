@@ -58,7 +58,7 @@ class Sharing:
             weights=None,
         )
 
-    def seat(self, setup: Setup, share: GpuShare, folder: Path, weights: Path | None) -> Seat:
+    def seat(self, setup: Setup, needs: Needs, share: GpuShare, weights: Path | None) -> Seat:
         """Its share is of what its neighbours leave free, so only the count of tokens may bound it."""
         tokens = round(share.cache_bytes / footprint(setup).cache_bytes(1))
         return Seat(replace(setup, args=setup.args | {TOKENS_FLAG: tokens, SHARE_FLAG: 0.99}), {})

@@ -16,7 +16,7 @@ from attnsweep.schema.suite import Setup
 _PARALLEL_FLAGS = tuple(f"--{kind}-parallel-size" for kind in SPLITS)
 _START_S, _TRACE_S_PER_LAYER, _DRAFT_START_S, _CODEGEN_S = 10.0, 0.28, 3.0, 4.5
 _IMPORT_S, _KERNELS_S = 15.0, 45.0
-_WEIGHTS_S, _CACHE_HELD_S, _CAPTURE_S = 15.0, 2.0, 3.0
+_WEIGHTS_S = 5.0
 _TRACE_S, _EAGER_TRACE_S = 1.7, 3.0
 _COLD = " that has yet to compile vLLM's kernels"
 
@@ -46,7 +46,6 @@ def _usual_pace(setup: Setup, forked: bool) -> Pace:
         start_s=start_s,
         first_start_s=start_s + _CODEGEN_S * (2 if draft else 1),
         weights_start_s=_WEIGHTS_S,
-        cache_held_s=_CACHE_HELD_S + (0 if is_eager else _CAPTURE_S),
         trace_s=_EAGER_TRACE_S if is_eager else _TRACE_S,
     )
 

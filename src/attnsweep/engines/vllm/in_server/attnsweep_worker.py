@@ -4,30 +4,51 @@ It runs under vLLM's own Python, so it imports nothing of attnsweep.
 """
 
 import copy
+import dataclasses
 import os
-import time
-from pathlib import Path
 from typing import Any
+from unittest import mock
 
+import torch
+from vllm.config import set_current_vllm_config
 from vllm.model_executor.model_loader import register_model_loader
 from vllm.model_executor.model_loader.ipc_weight_cache_loader import IpcWeightCacheLoader
 from vllm.v1.worker import gpu_worker
 
-_POLL_S = 0.02
-
 
 class Worker(gpu_worker.Worker):  # type: ignore[misc]
-    def initialize_from_config(self, *arguments: Any, **options: Any) -> None:
-        """Waits until the GPU has room for its KV cache, and allocates it so that it can be given back."""
-        folder = Path(os.environ["ATTNSWEEP_SEAT"])
-        (folder / "asks").touch()
-        while not (folder / "go").exists():
-            time.sleep(_POLL_S)
-        # As a flag, this would give the server another compile cache than a lone one has.
-        config = self.vllm_config.model_config
-        was, config.enable_cumem_allocator = config.enable_cumem_allocator, True
-        super().initialize_from_config(*arguments, **options)
-        config.enable_cumem_allocator = was
+    """Starts as a lone server does, with only the addresses of its KV cache. The first wake adds the memory.
+
+    vLLM allocates a cache of a given size at once, so servers that start together would queue for the room.
+    """
+
+    _blocks_to_come = 0
+
+    def initialize_from_config(self, kv_cache_config: Any) -> None:
+        self.cache_config.enable_extensible_kv_cache = True
+        self._blocks_to_come = kv_cache_config.num_blocks
+        super().initialize_from_config(kv_cache_config)
+
+    def compile_or_warm_up_model(self) -> Any:
+        """The size is known, so the steps that would measure the free memory are left out."""
+        with mock.patch.multiple(
+            gpu_worker,
+            run_kv_cache_sizing_warmup=lambda *_, **__: None,
+            measure_kv_cache_blocks=lambda *_, **__: self._blocks_to_come,
+        ):
+            return super().compile_or_warm_up_model()
+
+    def wake_up(self, tags: list[str] | None = None) -> None:
+        super().wake_up(tags)
+        if self._blocks_to_come:
+            with set_current_vllm_config(self.vllm_config):
+                self.extend_kv_cache(self._blocks_to_come)
+            self._blocks_to_come = 0
+
+    def discard(self, tags: tuple[str, ...]) -> None:
+        """Gives back the memory of its activations too, which vLLM would drop only when it wakes."""
+        super().discard(tags)
+        torch.accelerator.empty_cache()
 
 
 class SharedWeights(IpcWeightCacheLoader):  # type: ignore[misc]
@@ -41,6 +62,11 @@ class SharedWeights(IpcWeightCacheLoader):  # type: ignore[misc]
         if speculation and speculation.draft_model_config is model_config is vllm_config.model_config:
             model_config = copy.copy(model_config)
         return super().load_model(vllm_config=vllm_config, model_config=model_config, prefix=prefix)
+
+    def _request_state(self, cache_key: Any) -> Any:
+        """vLLM wants a copy for each dtype of KV cache, even where that changes no weight."""
+        held_as = os.environ.get("ATTNSWEEP_HELD_CACHE_DTYPE") or cache_key.kv_cache_dtype
+        return super()._request_state(dataclasses.replace(cache_key, kv_cache_dtype=held_as))
 
 
 register_model_loader("ipc_cache")(SharedWeights)
