@@ -36,9 +36,10 @@ def speed_against_kl(results: Results) -> list[Plot]:
     key = "Up and to the left is better. " * upwards
     key += "Nothing in the shaded part is recommended. KL is a lower bound."
     strip = Strip([_panel(rows, blanks) for rows in every])
-    return [
-        Plot("What does speed cost in accuracy?", "accuracy", [strip], key, provenance(results) + left_out)
-    ]
+    is_repeated = results.launch_counts[-1] > 1
+    said = provenance(results, intervals=is_repeated)
+    said += " KL's 95% intervals are over prompts." + " Speed has no intervals." * (not is_repeated)
+    return [Plot("What does speed cost in accuracy?", "accuracy", [strip], key, said + left_out)]
 
 
 def _panel(rows: list[Row], blanks: Mapping[str, Series]) -> Panel:
