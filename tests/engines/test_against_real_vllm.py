@@ -52,27 +52,28 @@ for lone, seated, holder in (map(configured, each) for each in json.load(sys.std
 """
 
 
-# vLLM's own methods run, on a worker whose model runner and GPU are mocks.
+# Every method of vLLM's worker runs, from its constructor on. Only what those call is a mock.
 START = """
 from unittest import mock
 from vllm.v1.worker import gpu_worker
 import attnsweep_worker
-worker = object.__new__(attnsweep_worker.Worker)
-for name in "vllm_config model_config compilation_config scheduler_config model_runner device".split():
-    setattr(worker, name, mock.MagicMock())
-worker.cache_config = mock.MagicMock(enable_extensible_kv_cache=False)
-worker.parallel_config = worker._sleep_mode_backend = worker.profiler = mock.MagicMock()
-worker.init_free_memory = worker.requested_memory = 0
-worker.synchronize_device = worker._maybe_get_memory_pool_context = mock.MagicMock()
-worker._maybe_activate_jit_monitor = mock.Mock()
-mocked = (
-    "torch record_kv_cache_layout granule_size pad_kv_cache_segments PeakTracker kernel_warmup "
-    "warmup_kernels preserve_serving_state set_random_seed freeze_gc_heap extend_kv_cache "
-    "resume_device_comms _min_across_ranks run_kv_cache_sizing_warmup measure_kv_cache_blocks"
-)
-for name in mocked.split():
-    mock.patch.object(gpu_worker, name).start()
-mock.patch.multiple(attnsweep_worker, torch=mock.DEFAULT, set_current_vllm_config=mock.DEFAULT).start()
+for name, value in list(vars(gpu_worker).items()):
+    home = getattr(value, "__module__", None) or getattr(value, "__name__", "")
+    if home.startswith(("vllm", "torch")) and home != gpu_worker.__name__ or name == "active_peak_tracker":
+        setattr(gpu_worker, name, mock.MagicMock())
+for name in ("_min_across_ranks", "init_worker_distributed_environment"):
+    setattr(gpu_worker, name, mock.MagicMock())
+attnsweep_worker.torch = attnsweep_worker.set_current_vllm_config = mock.MagicMock()
+config = mock.MagicMock()
+config.device_config.device_type = "cuda"
+config.cache_config.enable_extensible_kv_cache = config.model_config.enable_cumem_allocator = False
+config.parallel_config.assigned_physical_gpu_ids = config.weight_transfer_config = None
+config.parallel_config.get_local_gpu_index.return_value = 0
+config.parallel_config.enable_fault_tolerance = config.kernel_config.enable_jit_warmup = False
+gpu_worker.torch.accelerator.device_count.return_value = 1
+worker = attnsweep_worker.Worker(config, 0, 0, "")
+worker._make_model_runner = worker._sleep_mode_backend = worker.synchronize_device = mock.MagicMock()
+worker.init_device()
 worker.initialize_from_config(mock.MagicMock(num_blocks=77))
 assert worker.model_runner.initialize_kv_cache.call_args.kwargs["extensible"]
 worker.compile_or_warm_up_model()

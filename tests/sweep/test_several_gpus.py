@@ -55,8 +55,13 @@ def test_backends_share_a_gpu_and_a_cell_meets_another_in_each_block(sixteen, wi
         assert [{each.block for each in share} for share in shares] == [{0}, {1}, {2}]
 
 
-def test_eight_gpus_finish_the_sixteen_cells_five_times_sooner_than_one(sixteen):
-    one_s, eight_s = (sweep_s(*sixteen, width) for width in (1, 8))
+def test_eight_gpus_finish_the_sixteen_cells_five_times_sooner_than_one(sixteen, monkeypatch, tmp_path):
+    """On a node that has run vLLM before. Its kernels are compiled once, and no GPU makes that quicker."""
+    job, _, launches = sixteen
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    forecast = supposed_forecast(job.suite, prepare(job.runner, job.cells), job.cells)
+    one_s, eight_s = (sweep_s(job, forecast, launches, width) for width in (1, 8))
+    print(f"{one_s:.0f} s on one GPU, and {eight_s:.0f} s on eight")
     assert 5 <= one_s / eight_s < 8
 
 

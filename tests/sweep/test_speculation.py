@@ -1,7 +1,9 @@
 """Where draft acceptance comes from, and what a sweep makes of it."""
 
 import json
+from statistics import fmean
 
+import numpy as np
 import pytest
 from in_process import swept
 from support import SHAPE, write_runner
@@ -14,6 +16,7 @@ from attnsweep.config import runner as runners
 from attnsweep.engines.known import ENGINES
 from attnsweep.measuring.inputs import prepare
 from attnsweep.report.csvfiles import summary_records
+from attnsweep.workloads.datasets.typical import ngram_steps
 
 ONE = {"concurrency": 1, "requests": 2, "input_len": 200, "output_len": 64}
 AGENT = {"dataset": "agent", "turns": 2} | ONE
@@ -121,3 +124,22 @@ def test_a_recorded_reply_is_the_completion_and_random_tokens_make_up_its_length
     assert tokenizer.decode(completion).startswith("Light is refracted.")
     assert (tokenizer.decode(prompt), prompt[-1] == 2) == ("Say it.", endpoint == "chat")
     assert [each.causes[0].figures for each in inputs.notes if each.subject == "w"] == [{"share": 11 / 16}]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_one_timed_passage_accepts_as_much_as_the_text_does_on_average(runner, seed):
+    def steps(requests):
+        chat = {"dataset": "text", "input_len": 1024, "output_len": 256, "concurrency": 1}
+        loaded = runners.load_runner(str(runner(workloads={"w": chat | {"requests": requests}}, seed=seed)))
+        (prompts,) = set(prepare(loaded, loaded.suite.cells).prompts.values())
+        return fmean(ngram_steps(each.prompt, each.reply) for each in prompts.samples["w/c1"].requests)
+
+    assert steps(1) == pytest.approx(steps(200), rel=0.015)  # by chance they differ by 4% or so
+
+
+@pytest.mark.parametrize(
+    ("completion", "steps"),
+    [([7, 8, 9, 10, 11], 4), ([1, 2, 3, 4, 5, 6], 2), ([1, 2, 3, 9, 5, 6], 4)],
+)
+def test_a_step_gives_the_drafts_that_match_and_one_token_more(completion, steps):
+    assert ngram_steps(np.arange(1, 7), np.array(completion)) == steps

@@ -68,7 +68,13 @@ class Prompts:
             longest = point.workload.input_len[1] if point.workload.input_len else 1
             load = Load(requests=max(1, min(_POOL_REQUESTS, _POOL_TOKENS // longest)))
         return sample_requests(
-            point.workload, load, self.tokenizer, as_text=self.as_text, seed=self.suite.seed, salt=salt
+            point.workload,
+            load,
+            self.tokenizer,
+            as_text=self.as_text,
+            seed=self.suite.seed,
+            salt=salt,
+            typical=any(map(_is_forced, self.suite.cells)),
         )
 
     def _conversation_pool(self, point: Point, salt: int) -> Sample:
@@ -116,9 +122,13 @@ def prepare(runner: Runner, cells: Sequence[Cell], lenient: Say | None = None) -
         for name, sample in made.samples.items()
         for each in sample.notes
     ]
-    forced = {prompts.get(c.name) for c in cells if c.setup.speculation and c.setup.speculation.forced}
+    forced = {prompts.get(c.name) for c in cells if _is_forced(c)}
     notes += [each for made in forced if made for each in _text_lacking(made)]
     return SweepInputs(prompts, needs, list(dict.fromkeys(notes)))
+
+
+def _is_forced(cell: Cell) -> bool:
+    return bool(cell.setup.speculation and cell.setup.speculation.forced)
 
 
 def _text_lacking(prompts: Prompts) -> Iterator[Note]:

@@ -34,8 +34,9 @@ def sample_requests(
     as_text: bool = True,
     seed: int = 0,
     salt: int = 0,
+    typical: bool = False,
 ) -> Sample:
-    """`as_text` and `salt` apply to prompts that are made up; a file's own text is sent as it is."""
+    """`as_text`, `salt` and `typical` apply to made-up prompts. A file's own text is sent as it is."""
     if workload.conversational and (load.ramp or workload.adapters):
         raise UserError("a ramp and LoRA adapters are for one-turn datasets, not for conversations.")
     if load.replay and workload.dataset not in TRACES:
@@ -43,7 +44,8 @@ def sample_requests(
     if workload.conversational:
         sample = Conversations(workload, tokenizer, seed, salt).sample(load)
     else:
-        sample = _single_turns(workload, load, tokenizer, as_text or workload.endpoint == "chat", seed, salt)
+        as_text = as_text or workload.endpoint == "chat"
+        sample = _single_turns(workload, load, tokenizer, as_text, seed, salt, typical)
     timed, untimed = (_with_adapters(workload, each, seed) for each in (sample.requests, sample.background))
     # Behind a replay, the background comes at the trace's mean rate.
     rate = len(timed) / (timed[-1].at_s or 1.0) if load.replay else load.rate
@@ -99,7 +101,7 @@ def _with_adapters(workload: Workload, requests: list[Request], seed: int) -> li
 
 
 def _single_turns(
-    workload: Workload, load: Load, tokenizer: Tokenizer, as_text: bool, seed: int, salt: int
+    workload: Workload, load: Load, tokenizer: Tokenizer, as_text: bool, seed: int, salt: int, typical: bool
 ) -> Sample:
     """The background's tokens count in the throughput, so it is of the same data where there is enough.
 
@@ -110,7 +112,10 @@ def _single_turns(
         if workload.dataset in SYNTHETIC:
             if count is None:
                 raise UserError(f"the {workload.dataset} dataset needs a number of requests or a duration.")
-            return sample_synthetic(workload, count, tokenizer, as_text=as_text, seed=seed, salt=salt)
+            chosen = typical * (_count(workload, load) or 0)
+            return sample_synthetic(
+                workload, count, tokenizer, as_text=as_text, seed=seed, salt=salt, typical=chosen
+            )
         if workload.path is None:
             raise UserError(f"the {workload.dataset} dataset needs the path of a file.")
         if workload.dataset in TRACES:

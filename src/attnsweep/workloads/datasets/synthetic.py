@@ -10,9 +10,11 @@ from attnsweep.base.errors import UserError
 from attnsweep.models.tokenizer import TokenIds, Tokenizer, corpus_text
 from attnsweep.schema.notes import note
 from attnsweep.schema.workload import NATURAL, Workload
+from attnsweep.workloads.datasets.typical import typical_first
 from attnsweep.workloads.requests import MOST_PROMPT_TOKENS, Request, Sample, check_limit
 
 _WRONG_SHARE = 0.05  # of the tokens in a passage to edit
+_SPARE_PASSAGES = 64  # from which to choose typical ones. With more than so many, chance evens out
 
 
 class RandomPrompts:
@@ -37,9 +39,19 @@ class RandomPrompts:
 
 
 def sample_synthetic(
-    workload: Workload, count: int, tokenizer: Tokenizer, *, as_text: bool, seed: int, salt: int
+    workload: Workload,
+    count: int,
+    tokenizer: Tokenizer,
+    *,
+    as_text: bool,
+    seed: int,
+    salt: int,
+    typical: int = 0,
 ) -> Sample:
-    """`seed` fixes the lengths. Another `salt` gives other prompts of the same lengths."""
+    """`seed` fixes the lengths. Another `salt` gives other prompts of the same lengths.
+
+    The first `typical` passages, if they are of one length, repeat themselves as much as most do.
+    """
     if workload.input_len is None or workload.output_len is None:
         raise UserError(f"the {workload.dataset} dataset needs an input length and an output length.")
     check_limit(count * (workload.input_len[1] + workload.prefix_len), MOST_PROMPT_TOKENS, "prompt tokens")
@@ -48,7 +60,10 @@ def sample_synthetic(
     output_lens = lengths.integers(*workload.output_len, size=count, endpoint=True).tolist()
     rng = np.random.default_rng([seed, salt, 1])
     if workload.dataset in NATURAL:
-        made = _natural(workload, tokenizer, list(zip(input_lens, output_lens, strict=True)), rng)
+        sizes = list(zip(input_lens, output_lens, strict=True))
+        is_chosen = 0 < typical < _SPARE_PASSAGES and len(set(sizes)) == 1 and workload.prefixes == 1
+        made = list(_natural(workload, tokenizer, sizes + sizes[:1] * _SPARE_PASSAGES * is_chosen, rng))
+        made = typical_first(made, typical)[:count] if is_chosen else made
         taken, available = sum(input_lens), len(_corpus(tokenizer))
         notes = [note("passages_overlap", taken=taken, available=available)] if taken > available else []
         return Sample([_text_request(tokenizer, prompt, reply, as_text) for prompt, reply in made], notes)

@@ -23,6 +23,7 @@ class Worker(gpu_worker.Worker):  # type: ignore[misc]
     """
 
     _blocks_to_come = 0
+    init_free_memory = 0  # vLLM reads it only to measure the cache's size
 
     def initialize_from_config(self, kv_cache_config: Any) -> None:
         self.cache_config.enable_extensible_kv_cache = True
