@@ -11,7 +11,7 @@ args:
   max-num-seqs: 64           # fewer graphs to capture
 workloads:
   # Natural text, since random tokens would make a real model's acceptance meaningless.
-  chat: {dataset: text, input_len: 1024, output_len: 256, concurrency: [1, 32], requests: [1, 16]}
+  chat: {dataset: text, input_len: 1024, output_len: 256, concurrency: [1, 32], requests: [1, 8]}
   # FP8's gain grows with the context, so short prompts alone mislead.
   long: {dataset: text, input_len: 16384, output_len: 256, concurrency: 8, requests: 2}
 launches: 3

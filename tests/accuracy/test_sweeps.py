@@ -12,6 +12,7 @@ from attnsweep.base.errors import UserError
 from attnsweep.base.programs import package_versions
 from attnsweep.config.runner import load_runner
 from attnsweep.machine.gpu import Cards
+from attnsweep.report.plots.accuracy import speed_against_kl
 from attnsweep.schema.suite import Checks
 from attnsweep.store.folder import open_run
 from attnsweep.sweep import grouping
@@ -71,6 +72,9 @@ def test_forced_decoding_finds_drift_by_length_and_what_prefill_would_miss(train
         "prefill only" in attnsweep("report", tmp_path / "out") + (tmp_path / "out" / "report.md").read_text()
     )
     assert (tmp_path / "out" / "plots" / "accuracy.png").exists()
+    (picture,) = speed_against_kl(results)
+    assert "KL's 95% intervals are over prompts. Speed has no intervals." in picture.caption
+    assert "so no intervals" not in picture.caption
     assert (
         "--enable-trace-replay"
         not in (tmp_path / "out" / "report.md").read_text().partition("To serve")[2][:400]

@@ -58,11 +58,13 @@ def test_backends_share_a_gpu_and_a_cell_meets_another_in_each_block(sixteen, wi
 def test_eight_gpus_finish_the_sixteen_cells_five_times_sooner_than_one(sixteen, monkeypatch, tmp_path):
     """On a node that has run vLLM before. Its kernels are compiled once, and no GPU makes that quicker."""
     job, _, launches = sixteen
-    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
-    forecast = supposed_forecast(job.suite, prepare(job.runner, job.cells), job.cells)
-    one_s, eight_s = (sweep_s(job, forecast, launches, width) for width in (1, 8))
-    print(f"{one_s:.0f} s on one GPU, and {eight_s:.0f} s on eight")
-    assert 5 <= one_s / eight_s < 8
+    inputs, times = prepare(job.runner, job.cells), {}
+    for caches, folder in {"compiled": tmp_path, "empty": tmp_path / "none"}.items():
+        monkeypatch.setenv("TRITON_CACHE_DIR", str(folder))
+        forecast = supposed_forecast(job.suite, inputs, job.cells)
+        times[caches] = sweep_s(job, forecast, launches, 1) / sweep_s(job, forecast, launches, 8)
+    print(times)
+    assert 5 <= times["compiled"] < 8
 
 
 def test_a_launch_joins_the_rival_that_was_made_before_a_stop(sixteen):

@@ -10,6 +10,7 @@ from support import WORKLOAD, attnsweep, free_port, living, write_runner
 from attnsweep import read_run
 from attnsweep.store.folder import open_run
 from attnsweep.sweep import scheduler
+from attnsweep.sweep.forecast import Forecast
 from attnsweep.sweep.further import MOST_WINDOWS
 from attnsweep.sweep.ledger import Ledger
 
@@ -57,6 +58,15 @@ def test_further_windows_go_to_the_wide_intervals_and_never_count_as_launches(tm
     requests = read_run(out).requests
     assert set(requests.groupby(["cell", "point", "window"]).size()) == {WORKLOAD["requests"]}
     assert len(requests) == sum(windows.values()) * WORKLOAD["requests"]
+
+
+@pytest.mark.parametrize(("winners_s", "windows"), [(0, MOST_WINDOWS), (600, 1)])
+def test_further_windows_leave_a_budget_room_for_the_lone_winners(tmp_path, monkeypatch, winners_s, windows):
+    monkeypatch.setattr(scheduler, "FURTHER_SHARE", 100)
+    monkeypatch.setattr(Ledger, "still_wide", lambda _: {("gap=1", "w/c2"), ("gap=2", "w/c2")})
+    monkeypatch.setattr(Forecast, "winners_s", lambda _: winners_s)
+    results = swept(write_runner(tmp_path, "--gap-ms {gap}", **TWO), tmp_path / "out", budget_s=600)
+    assert [len(row.observations) for row in results.rows] == [windows] * 2
 
 
 def test_the_time_of_every_command_that_made_a_run_is_added_up(tmp_path):
