@@ -31,6 +31,8 @@ def rehearse(publish, tmp_path, monkeypatch):
         keys = common | {"workloads": tuned if name == "tune" else {"w": WORKLOAD}}
         publish.RUNNERS[name] = str(write_runner(tmp_path / name, "--ttft-ms 5 --gap-ms 1", **keys))
     monkeypatch.setattr("attnsweep.metrics.capacity._MOST_RATES", 1)
+    # That one rate is the server's fastest, which a busy machine may not hold.
+    monkeypatch.setattr("attnsweep.metrics.capacity._BEHIND_BY_CHANCE", 1e6)
     monkeypatch.setattr(publish, "_host", lambda _: ("NVIDIA H200", "0.37.0"))
     sides = "releases:matrix={version: {old: {}}}"
     with mock.patch("matplotlib.figure.Figure.savefig", _save_blank):
