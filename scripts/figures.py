@@ -77,8 +77,8 @@ def newest() -> str:
     return bullets(
         "**With CUDA graphs, either backend will do.** FlashInfer gives "
         f"{ratio.value:.3f} times ({ratio.low:.3f} to {ratio.high:.3f}) the throughput of FlashAttention. "
-        f"FlashInfer led by {lead(before, 'better')} on 0.35, but FlashAttention is "
-        f"{lead(graphs, 'better')} faster on 0.36.",
+        f"On 0.35 FlashInfer led by {lead(before, 'better')}. FlashAttention has caught up, by gaining "
+        f"{lead(graphs, 'better')} from 0.35 to 0.36.",
         "**Without CUDA graphs, FlashAttention has become slower,** because of CPU overhead. Its throughput "
         f"was {lead(eager, 'worse')} higher on 0.35.",
     )

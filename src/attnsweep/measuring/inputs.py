@@ -74,7 +74,7 @@ class Prompts:
             as_text=self.as_text,
             seed=self.suite.seed,
             salt=salt,
-            typical=any(map(_is_forced, self.suite.cells)),
+            typical=any(cell.setup.is_forced for cell in self.suite.cells),
         )
 
     def _conversation_pool(self, point: Point, salt: int) -> Sample:
@@ -122,13 +122,9 @@ def prepare(runner: Runner, cells: Sequence[Cell], lenient: Say | None = None) -
         for name, sample in made.samples.items()
         for each in sample.notes
     ]
-    forced = {prompts.get(c.name) for c in cells if _is_forced(c)}
+    forced = {prompts.get(c.name) for c in cells if c.setup.is_forced}
     notes += [each for made in forced if made for each in _text_lacking(made)]
     return SweepInputs(prompts, needs, list(dict.fromkeys(notes)))
-
-
-def _is_forced(cell: Cell) -> bool:
-    return bool(cell.setup.speculation and cell.setup.speculation.forced)
 
 
 def _text_lacking(prompts: Prompts) -> Iterator[Note]:

@@ -93,7 +93,7 @@ class CellResult:
     @property
     def acceptance(self) -> Literal["earned", "forced", "simulated"]:
         """Where it comes from. Dummy weights that are left to themselves loop, and so earn nothing."""
-        if self.setup and self.setup.speculation and self.setup.speculation.forced:
+        if self.setup and self.setup.is_forced:
             return "forced"
         return "simulated" if self.acceptance_length or (self.speculates and self.dummy_weights) else "earned"
 

@@ -52,6 +52,11 @@ class Setup(Struct, frozen=True, kw_only=True, omit_defaults=True):
     env: dict[str, str] = {}
     lacks: str | None = None  # values of its cell that only another engine has, so it is never started
 
+    @property
+    def is_forced(self) -> bool:
+        """Whether it is made to decode the workload's own completions."""
+        return bool(self.speculation and self.speculation.forced)
+
 
 class Cell(Struct, frozen=True, kw_only=True):
     name: str

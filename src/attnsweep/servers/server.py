@@ -220,7 +220,7 @@ class Servers:
             yield server
 
     def folder(self) -> tempfile.TemporaryDirectory[str]:
-        """For a server's own use. Its name is short, since it may hold a socket."""
+        """Its name is short, since it may hold a socket."""
         return tempfile.TemporaryDirectory(dir=self._scratch.name, prefix="", ignore_cleanup_errors=True)
 
     def _plain_parent(self) -> _Parent:

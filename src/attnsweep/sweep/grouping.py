@@ -129,7 +129,7 @@ class Grouping:
             launches = chosen[: math.ceil(len(chosen) / pieces)]
             if self._fit(_names(launches), held):
                 break
-        if rest := chosen[len(launches) :]:
+        if rest := chosen[len(launches) :]:  # the split must not part cells that differ only on the main axis
             cut = labels_on(rest[0].cell, self._other_axes)
             whole = [each for each in launches if labels_on(each.cell, self._other_axes) != cut]
             launches = whole if len(whole) > 1 else launches

@@ -122,7 +122,7 @@ class LiveLaunch:
             self.server.resume()
             self.is_parked = False
             if lending := self._cache_lending:
-                with _as_a_fault("take its KV cache again"):
+                with _as_a_fault("take its KV cache"):
                     lending.wake(self.target)
         yield
         with self.phase("turn"):

@@ -38,8 +38,8 @@ class Work:
         self.launch, self._job, self._suite = launch, site.job, site.job.suite
         prompts = site.inputs.prompts[launch.name]
         options = ClientOptions(stall_timeout_s=self._suite.timeouts.stall_s, stalled_waves=1)
-        model, speculation = launch.engine.served_name(launch.setup), launch.setup.speculation
-        forcing = launch.engine.forcing if speculation and speculation.forced else None
+        model = launch.engine.served_name(launch.setup)
+        forcing = launch.engine.forcing if launch.setup.is_forced else None
         asked, self._effective = launch.asked(log), launch.effective(log)
         method = ran.value if (ran := self._effective.get("speculation")) else asked.get("speculation")
         is_simulated = launch.engine.simulated_acceptance(launch.setup)
