@@ -101,6 +101,29 @@ main.main()
 """
 
 
+# The real sampler runs up to the launch of its kernels, in the process that is ahead and then in a server.
+SAMPLE = """
+import os, sys, time, types
+import torch, triton, vllm.triton_utils
+vars(vllm.triton_utils).update(HAS_TRITON=True, triton=triton, tl=triton.language)
+from vllm.v1.sample.ops import topk_topp_triton as kernels
+import attnsweep_sampler
+for name in ("randn", "full"):
+    setattr(torch, name, lambda *given, device, make=getattr(torch, name): make(*given))
+torch.Tensor.is_cuda, kernels.num_sms, kernels._supported_device = True, lambda _: 132, lambda: True
+def launch(*_, **__):
+    time.sleep(0 if os.getpid() == server else 2)
+    print("launched" if os.getpid() == server else "compiled ahead", flush=True)
+    os._exit(0)
+server, gpu = os.getpid(), types.SimpleNamespace(get_current_device=int, get_current_stream=int)
+sys.modules["triton.runtime.jit"].driver = types.SimpleNamespace(active=gpu)
+kernels._levels_kernel.device_caches.default_factory = launch
+attnsweep_sampler.compile_ahead(sys.argv[1])
+attnsweep_sampler.wait_at_first_use(sys.argv[1])
+attnsweep_sampler._sample()
+"""
+
+
 REPLAY = """
 import json, sys
 from vllm.entrypoints.scale_out.token_in_token_out import protocol
@@ -159,6 +182,12 @@ def test_its_worker_starts_without_the_cache_and_takes_it_whole_at_the_first_wak
     env = os.environ | VLLM.starting.lending.weights_env(load_runner("quick").suite.cells[0].setup)
     done = subprocess.run([python, "-c", START], capture_output=True, text=True, env=env)
     assert done.stdout.endswith("[77]\n"), done.stderr
+
+
+def test_the_samplers_kernels_wait_for_the_process_that_compiles_them(python, tmp_path):
+    env = os.environ | VLLM.starting.lending.weights_env(load_runner("quick").suite.cells[0].setup)
+    done = subprocess.run([python, "-c", SAMPLE, tmp_path], capture_output=True, text=True, env=env)
+    assert done.stdout.endswith("compiled ahead\nlaunched\n"), done.stderr
 
 
 def test_the_holder_of_the_weights_starts_no_second_interpreter(python, tmp_path):

@@ -3,7 +3,10 @@
 It would spawn one child for that, and every server would wait while the child imported vLLM again.
 """
 
+import sys
 from multiprocessing.context import SpawnProcess
+
+import attnsweep_sampler
 
 _spawn = SpawnProcess.start
 
@@ -16,3 +19,4 @@ def _start(process: SpawnProcess) -> None:
 
 
 SpawnProcess.start = _start  # type: ignore[assignment,method-assign]
+attnsweep_sampler.compile_ahead(sys.argv[sys.argv.index("--weight-cache-socket-dir") + 1])

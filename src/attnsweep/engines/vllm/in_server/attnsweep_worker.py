@@ -9,6 +9,7 @@ import os
 from typing import Any
 from unittest import mock
 
+import attnsweep_sampler
 import torch
 from vllm.config import set_current_vllm_config
 from vllm.model_executor.model_loader import register_model_loader
@@ -59,6 +60,7 @@ class SharedWeights(IpcWeightCacheLoader):  # type: ignore[misc]
 
     def load_model(self, vllm_config: Any, model_config: Any, prefix: str = "") -> Any:
         """n-gram's draft config is the target's own object, so vLLM would refuse the target as a draft."""
+        attnsweep_sampler.wait_at_first_use(self.socket_dir)
         speculation = vllm_config.speculative_config
         if speculation and speculation.draft_model_config is model_config is vllm_config.model_config:
             model_config = copy.copy(model_config)
