@@ -44,11 +44,12 @@ def window_figures(
 
     served = (steady.requests, steady.input_tokens, steady.output_tokens) if steady else None
     requests, tokens_in, tokens_out = served or (len(done), input_tokens, output_tokens)
+    served_s = duration_s + (steady.prefill_owed_s if steady else 0.0)
     timed_tokens = sum(record.output_tokens or 0 for record in timed)
     good_share = sum(_meets(r, limits_ms) for r in timed) / max(1, len(timed)) if limits_ms else 0.0
 
     def per_second(count: float) -> float | None:
-        return count / duration_s if done and duration_s else None
+        return count / served_s if done and duration_s else None
 
     result: Figures = {
         "duration": duration_s,

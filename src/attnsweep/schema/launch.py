@@ -82,6 +82,7 @@ class Steady(Struct, frozen=True, kw_only=True):
     phase_gap: float  # in a closed loop, the widest share of a reply's length in which no reply was
     running: int  # the replies that this gap lay among
     backlog: tuple[int, int] | None  # in an open loop, the unanswered requests at its start and end
+    prefill_owed_s: float = 0.0  # in a closed loop, for prompts that go with its tokens and fell outside it
 
 
 class ContextBin(Struct, frozen=True, array_like=True):

@@ -12,7 +12,8 @@ from attnsweep.store.requests import Requests, of_window
 
 _LARGEST = 1e15
 _NOT_OURS = ("setup", "body", "replies", "scores", "loss", "figures")  # the user's numbers, or the model's
-_SIGNED = ("client", "host", "gpu", "counters", "profiles", "step_mix")  # differences of two readings
+# Differences of two readings.
+_SIGNED = ("client", "host", "gpu", "counters", "profiles", "step_mix", "prefill_owed_s")
 
 
 def suite_faults(suite: Suite) -> Iterator[str]:

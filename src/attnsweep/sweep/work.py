@@ -17,8 +17,8 @@ from attnsweep.measuring.inputs import unseen
 from attnsweep.measuring.search import search, search_conversations
 from attnsweep.measuring.window import ServerUnderTest
 from attnsweep.metrics.capacity import capacity
+from attnsweep.metrics.step_mix import step_mix
 from attnsweep.profiling.load import profile_load
-from attnsweep.profiling.step_mix import step_mix
 from attnsweep.schema.accuracy import Probes
 from attnsweep.schema.launch import Window
 from attnsweep.schema.notes import note

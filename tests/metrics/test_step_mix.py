@@ -3,7 +3,7 @@ from array import array
 import pytest
 from msgspec.structs import replace
 
-from attnsweep.profiling.step_mix import step_mix
+from attnsweep.metrics.step_mix import step_mix
 from attnsweep.schema.evidence import Counters
 from attnsweep.schema.requests import ClientHealth, Measurement, RequestRecord
 
