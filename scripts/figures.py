@@ -5,19 +5,19 @@ whose sentence names a winner fails if the runs no longer bear it out.
 """
 
 import functools
+import math
 import re
 import textwrap
 from collections.abc import Callable
 from pathlib import Path
 
 from attnsweep.compare.contrasts import Comparison, compare
-from attnsweep.compare.machines import widest_reversal
 from attnsweep.profiling.attribution import explained_pairs
 from attnsweep.results.sources import open_results
 from attnsweep.results.table import Results
 
 ROOT = Path(__file__).parents[1]
-THROUGHPUT = "output_throughput"
+THROUGHPUT, MATRIX = "output_throughput", "h100-0.36.0-matrix"
 _SIDES = (("flashinfer", "flash_attn"), ("fp8", "bf16"), ("0.36.0", "0.35.0"))
 MARKED = re.compile(r"(<!-- figures: ([\w-]+) -->\n).*?(<!-- end -->)", re.S)
 
@@ -44,8 +44,8 @@ def pair_at(run: str, axis: str, point: str, **labels: str) -> Comparison:
     return found
 
 
-def with_graphs(axis: str, point: str, speculation: str = "off", **labels: str) -> Comparison:
-    return pair_at("h100-matrix", axis, point, speculation=speculation, cuda_graphs="on", **labels)
+def in_matrix(axis: str, point: str, **labels: str) -> Comparison:
+    return pair_at(MATRIX, axis, point, **{"speculation": "off", "cuda_graphs": "on"} | labels)
 
 
 def lead(pair: Comparison, verdict: str) -> str:
@@ -68,101 +68,94 @@ def bullets(*items: str) -> str:
     )
 
 
-def newest() -> str:
-    at = functools.partial(pair_at, "h100-0.36.0-releases", point="chat/c32")
-    before, now = (at("attention", version=each) for each in ("0.35.0", "0.36.0"))
-    assert now.verdict(THROUGHPUT) not in ("better", "worse"), "reword the README on 0.36"
-    ratio = now.ratios[THROUGHPUT]
-    graphs, eager = (at("version", attention="flash_attn", cuda_graphs=each) for each in ("on", "off"))
+def backends() -> str:
+    def at(point: str, **labels: str) -> Comparison:
+        return in_matrix("attention", point, **{"kv_cache": "fp8"} | labels)
+
+    short = (at(point).ratios[THROUGHPUT].value for point in ("chat/c1", "chat/c32"))
+    assert all(abs(each - 1) < 0.01 for each in short), "reword the README on short prompts"
+
+    def both(verdict: str, **labels: str) -> str:
+        chat, long = (lead(at(point, **labels), verdict) for point in ("chat/c32", "long/c8"))
+        return f"{chat} on short prompts, and by {long} on long ones"
+
     return bullets(
-        "**With CUDA graphs, either backend will do.** FlashInfer gives "
-        f"{ratio.value:.3f} times ({ratio.low:.3f} to {ratio.high:.3f}) the throughput of FlashAttention. "
-        f"On 0.35 FlashInfer led by {lead(before, 'better')}. FlashAttention has caught up, by gaining "
-        f"{lead(graphs, 'better')} from 0.35 to 0.36.",
-        "**Without CUDA graphs, FlashAttention has become slower,** because of CPU overhead. Its throughput "
-        f"was {lead(eager, 'worse')} higher on 0.35.",
+        "**With an FP8 KV cache, the two are close.** On short prompts they are within 1%, as they are for "
+        f"a single request. On long prompts FlashAttention is faster by {lead(at('long/c8'), 'worse')}.",
+        "**With FP8 and n-gram speculation, use FlashAttention.** It is faster by "
+        f"{both('worse', speculation='ngram')}.",
+        f"**With a bf16 cache, use FlashAttention.** It is faster by {both('worse', kv_cache='bf16')}.",
+        "**With FP8 and no CUDA graphs, use FlashInfer,** which has less CPU overhead. It is faster by "
+        f"{both('better', cuda_graphs='off')}.",
     )
 
 
-def backends() -> str:
-    short, long = (with_graphs("attention", point, kv_cache="fp8") for point in ("chat/c32", "long/c8"))
+def earlier() -> str:
+    at = functools.partial(pair_at, "h100-0.36.0-releases", point="chat/c32")
+    graphs, eager = (at("version", attention="flash_attn", cuda_graphs=each) for each in ("on", "off"))
     busiest = pair_at("h100-frontier", "attention", "chat/c256")
-    ngram = with_graphs("attention", "chat/c32", "ngram", kv_cache="fp8")
-    long_ngram = with_graphs("attention", "long/c8", "ngram", kv_cache="fp8")
-    assert long_ngram.verdict(THROUGHPUT) not in ("better", "worse"), "reword the README on long prompts"
-    draft = pair_at("h100-speculation", "attention", "text/c32", speculation="draft_model")
-    bf16 = with_graphs("attention", "chat/c32", kv_cache="bf16")
     few, many = (pair_at("h100-agents", "attention", f"agent/c{n}", kv_cache="fp8") for n in (12, 24))
     return bullets(
-        f"**With an FP8 KV cache and no speculation, use FlashInfer.** It is faster by "
-        f"{lead(short, 'better')} at concurrency 32, by {lead(busiest, 'better')} at concurrency 256, "
-        f"and by {lead(long, 'better')} on prompts of 16,384 tokens.",
-        "**With speculative decoding, use FlashAttention.** With FP8 at concurrency 32, it is faster by "
-        f"{lead(ngram, 'worse')} with n-gram drafts, and by {lead(draft, 'worse')} with a draft model. "
-        "On the long prompts, the difference with n-gram drafts is not significant.",
-        f"**With a bf16 cache, use FlashAttention.** It is faster by {lead(bf16, 'worse')} "
-        "at concurrency 32.",
-        f"**For agents, measure your own load.** With FP8, FlashAttention is faster by {lead(few, 'worse')} "
-        f"with 12 agents, and FlashInfer by {lead(many, 'better')} with 24.",
+        f"**On 0.35, FlashInfer led under FP8,** by {lead(at('attention', version='0.35.0'), 'better')} at "
+        f"concurrency 32. [From 0.35 to 0.36](reports/h100-0.36.0-releases/report.md), FlashAttention gained "
+        f"{lead(graphs, 'better')} with CUDA graphs. Without them, 0.35 was faster by {lead(eager, 'worse')}.",
+        "**Heavier loads have been measured only on 0.35,** so measure your own. With FP8, FlashInfer was "
+        f"faster by {lead(busiest, 'better')} at concurrency 256, and by {lead(many, 'better')} for 24 agents "
+        f"with long contexts. For 12 agents, FlashAttention was faster by {lead(few, 'worse')}.",
     )
 
 
 def fp8_gains() -> str:
     def both(point: str) -> str:
         first, second = (
-            lead(with_graphs("kv_cache", point, attention=each), "better")
+            lead(in_matrix("kv_cache", point, attention=each), "better")
             for each in ("flash_attn", "flashinfer")
         )
         return f"{first} with FlashAttention and {second} with FlashInfer"
 
-    fits, evicts = (
-        lead(pair_at("h100-agents", "kv_cache", f"agent/c{n}", attention="flash_attn"), "better")
-        for n in (12, 24)
-    )
+    evicts = lead(pair_at("h100-agents", "kv_cache", "agent/c24", attention="flash_attn"), "better")
     return bullets(
-        f"**An FP8 cache is faster than bf16 under load.** At concurrency 32 with no speculation, it gains "
-        f"{both('chat/c32')}. "
-        f"On prompts of 16,384 tokens it gains {both('long/c8')}.",
-        f"**It gains most when the bf16 cache is too small.** With FlashAttention, FP8 gains {fits} for 12 "
-        f"agents, which fit either cache. For 24, which fit only FP8's, it gives {evicts} the throughput.",
+        "**With CUDA graphs, an FP8 cache is faster than bf16.** On short prompts it gains "
+        f"{both('chat/c32')}. On long prompts it gains {both('long/c8')}.",
+        "**It gains most when the bf16 cache is too small.** On 0.35, for 24 agents whose contexts fit only "
+        f"the FP8 cache, it gave {evicts} the throughput.",
     )
 
 
-def lead_by_host() -> str:
-    turn = widest_reversal(published("h100-fp8-steady"))
-    assert turn, "no lead changes with the host"
-    assert turn.other.cell.labels == {
-        **turn.base.cell.labels,
-        "attention": "flashinfer",
-        "speculation": "off",
-    }
+def widest_intervals() -> str:
+    def widest(**labels: str) -> float:
+        wanted = (labels | {"kv_cache": "fp8"}).items()
+        own = (each for each in pairs(MATRIX) if wanted <= (each.context or {}).items())
+        ratios = (each.ratios[THROUGHPUT] for each in own if each.contrast.axis == "attention")
+        return max((each.high or math.inf) / each.value - 1 for each in ratios)
+
+    plain, ngram = (widest(cuda_graphs="on", speculation=each) for each in ("off", "ngram"))
     return (
-        "A lead of a few percent can depend on the host. On one host of "
-        "[another run](reports/h100-fp8-steady/report.md),\n"
-        f"FlashInfer was {1 - turn.lowest:.1%} slower at concurrency {turn.base.settings.load.concurrency} "
-        "with FP8 and no speculation."
+        f"Its widest intervals for the backends' throughput under FP8 were ±{plain:.1%} with CUDA graphs, "
+        f"±{ngram:.1%} with n-gram\nspeculation too, and ±{widest(cuda_graphs='off'):.1%} without graphs. "
+        "The targets are ±1%, ±2% and ±10%."
     )
 
 
 def explained_gaps() -> str:
-    def summary(graphs: str) -> str:
-        gaps = [gap for _, gap in explained_pairs(pairs("h100-matrix"))]
-        own = [gap for gap in gaps if gap.base.cell.labels["cuda_graphs"] == graphs]
+    def summary(has_graphs: bool) -> str:
+        gaps = explained_pairs(pairs(MATRIX))
+        own = [gap for pair, gap in gaps if ((pair.context or {}).get("cuda_graphs") == "on") == has_graphs]
         most = max(abs(gap.unexplained_ms) / gap.times[0].token_ms for gap in own)
         explained = sum(gap.is_explained for gap in own)
         return f"{explained} of {len(own)} gaps, and left at most {most:.1%} of a token's time unexplained"
 
     return (
         "In the 16-cell run, [profiles](profiles.md) of cells with CUDA graphs explained\n"
-        f"{summary('on')}.\nWithout graphs, they explained {summary('off')}."
+        f"{summary(True)}.\nWhere a side had no graphs, they explained {summary(False)}."
     )
 
 
 BLOCKS: dict[str, Callable[[], str]] = {
-    "newest": newest,
     "backends": backends,
+    "earlier": earlier,
     "fp8-gains": fp8_gains,
-    "lead-by-host": lead_by_host,
+    "widest-intervals": widest_intervals,
     "explained-gaps": explained_gaps,
 }
 

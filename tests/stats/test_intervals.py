@@ -1,13 +1,15 @@
 """Intervals, against scipy's own tests, and the widest of them."""
 
+import random
 from dataclasses import replace
 
 import numpy as np
 import pytest
+import simulated
 from chosen import RATE, TTFT, geometric_mean, row, table, times, unpaired_ratio
 from scipy import stats
 
-from attnsweep.compare.precision import still_deciding, too_wide
+from attnsweep.compare.precision import foremost, still_deciding, too_wide
 from attnsweep.schema.suite import Precision
 from attnsweep.stats.intervals import Error, Estimate, Variance, inverse, range_of_mean
 from attnsweep.stats.ratios import Sample, ratio
@@ -120,6 +122,16 @@ def test_a_ratio_far_from_one_needs_no_narrower_interval_to_decide():
     rows = [row("a", NOISY), row("b", times(5, NOISY)), row("c")]
     wide = still_deciding(replace(table(*rows), rows=rows), Precision(metrics=[TTFT]), "abc")
     assert [each.cells for each in wide] == [("a", "c")]
+
+
+def test_further_windows_are_for_rivals_and_for_the_best_cell():
+    axes = {"attention": ["a", "b"], "kv_cache": ["x", "y"]}
+    run = simulated.results(
+        random.Random(0), axes=axes, worse=lambda cell, _: 0.0 if cell.name == "a/x" else 0.2, noise=0.05
+    )
+    wide = too_wide(run, Precision(), [cell.name for cell in run.cells])
+    left_out = {each.cells for each in wide} - {each.cells for each in foremost(run, wide, ["kv_cache"])}
+    assert left_out == {("b/x", "b/y")}
 
 
 def test_with_nothing_to_compare_precision_is_that_of_the_cells_own_figures():

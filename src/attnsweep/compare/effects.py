@@ -166,8 +166,14 @@ def _nearest(effects: list[Effect], start: CellResult) -> list[Effect]:
 
 
 def reversing(effect: Effect, among: Iterable[Effect]) -> list[Effect]:
-    """For each side that wins nowhere in `effect`, the nearest of `among` in which it does."""
+    """For each side that wins nowhere in `effect`, the nearest of `among` in which it does.
+
+    If each side wins somewhere, those one setting away in which one side wins everywhere.
+    """
     alike, found = [each for each in among if each.is_like(effect)], []
+    if effect.wins and effect.losses:
+        near = (each for each in alike if len(each.unlike(effect.context)) == 1)
+        return [each for each in near if len(each.gains) in (len(each.wins), len(each.losses))]
     for winning in ([each for each in alike if each.wins], [each for each in alike if each.losses]):
         by_distance = grouped((len(each.unlike(effect.context)), each) for each in winning)
         if 0 < (nearest := min(by_distance, default=0)) <= _FURTHEST_REVERSAL:

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from attnsweep.compare.contrasts import compare
+from attnsweep.compare.winners import best_first, deciding_metric
 from attnsweep.results.table import Results
 from attnsweep.schema.metrics import metric_title
 from attnsweep.schema.suite import Precision
@@ -55,4 +56,17 @@ def still_deciding(results: Results, precision: Precision, cells: Collection[str
         each
         for each in too_wide(results, precision, cells)
         if len(each.cells) == 1 or math.log1p(each.width) > _KNOWN_SHARE * abs(math.log(each.value))
+    ]
+
+
+def foremost(results: Results, wide: list[WideInterval], other_axes: Collection[str]) -> list[WideInterval]:
+    """Those between rivals, which are alike on `other_axes`, and those of a point's best cell."""
+    held = {cell.name: [cell.labels.get(axis) for axis in other_axes] for cell in results.cells}
+
+    def best(point: str) -> str:
+        rows = results.at(point)
+        return best_first(rows, deciding_metric(rows[0]))[0].cell.name
+
+    return [
+        each for each in wide if held[each.cells[0]] == held[each.cells[-1]] or best(each.point) in each.cells
     ]

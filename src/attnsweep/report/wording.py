@@ -95,25 +95,25 @@ def percent(share: float, like: float | None = None) -> str:
     return f"{share * 100:z.{0 if abs(share if like is None else like) >= 0.1995 else 1}f}"
 
 
-def gain_size(ratio: float) -> str:
-    return f"{ratio:.2f}×" if ratio >= AS_A_FACTOR else f"{percent(ratio - 1)}%"
+def gain_size(ratio: float, beside: float = 1.0) -> str:
+    """In the same unit as a larger gain that it stands `beside`."""
+    return f"{ratio:.2f}×" if max(ratio, beside) >= AS_A_FACTOR else f"{percent(ratio - 1)}%"
 
 
 def gain_range(least: float, most: float) -> str:
-    sizes = [f"{least:.2f}×" if most >= AS_A_FACTOR else gain_size(least), gain_size(most)]
-    return " to ".join(dict.fromkeys(sizes))
+    return " to ".join(dict.fromkeys([gain_size(least, most), gain_size(most)]))
 
 
-def gain(ratio: Estimate, word: str = "faster") -> str:
+def gain(ratio: Estimate, word: str = "faster", beside: float = 1.0) -> str:
     """A ratio of at least 1, as in "2.8% faster (95% CI 0.7 to 4.9%)" or "4.85× faster (95% CI …)"."""
-    return " ".join(filter(None, [gain_size(ratio.value), word, f"({gain_interval(ratio)})"]))
+    return " ".join(filter(None, [gain_size(ratio.value, beside), word, f"({gain_interval(ratio, beside)})"]))
 
 
-def gain_interval(ratio: Estimate) -> str:
+def gain_interval(ratio: Estimate, beside: float = 1.0) -> str:
     low, high = ratio.low, ratio.high
     if low is None or high is None:
         return "no interval"
-    if ratio.value >= AS_A_FACTOR:
+    if max(ratio.value, beside) >= AS_A_FACTOR:
         return f"95% CI {low:.2f} to {high:.2f}×"
 
     def end(share: float) -> str:

@@ -8,7 +8,7 @@ from attnsweep.schema.suite import Point
 from attnsweep.sweep.work import Work
 
 MOST_WINDOWS = 4  # of one launch at one point
-FURTHER_SHARE = 0.2  # of a group's time so far, which may go to them
+FURTHER_SHARE = 0.1  # of a group's time so far, which may go to them
 
 Wide = Callable[[], set[tuple[str, str]]]  # cells, each with a point
 

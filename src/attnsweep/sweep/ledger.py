@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from attnsweep.base.errors import UserError
 from attnsweep.base.text import clock
-from attnsweep.compare.precision import still_deciding
+from attnsweep.compare.precision import foremost, still_deciding
 from attnsweep.results.collect import collect
 from attnsweep.results.differences import Conditions, what_differs
 from attnsweep.results.status import lost_requests
@@ -26,6 +26,7 @@ from attnsweep.sweep.order import (
     PlannedLaunch,
     launch_order,
     missing_references,
+    other_axes,
     with_profiles,
 )
 
@@ -100,6 +101,7 @@ class Ledger:
         """The cells and points of the ratios that decide something, and are not yet known well enough."""
         results, precision = collect(self.writer.run, brief=True), self.job.suite.precision or Precision()
         found = still_deciding(results, precision, {cell.name for cell in self.job.cells})
+        found = foremost(results, found, other_axes(self.job.suite))
         return {(cell, each.point) for each in found for cell in each.cells}
 
     def set_aside(self, launches: Collection[PlannedLaunch]) -> None:

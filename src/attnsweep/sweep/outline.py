@@ -80,8 +80,8 @@ def _forecast(ledger: Ledger, inputs: SweepInputs) -> Forecast:
 def sweep_s(job: Job, forecast: Forecast, pending: list[PlannedLaunch], width: int = 1) -> float:
     """With `width` groups of servers at once."""
     launches_s = _launches_s(job, forecast, pending, width)
-    # Further windows need an interval, and so two blocks, and only noisy cells get them.
-    further_s = launches_s * FURTHER_SHARE / 2 * (job.suite.launches - 1) / job.suite.launches
+    # Further windows need an interval, and so two blocks.
+    further_s = launches_s * FURTHER_SHARE * (job.suite.launches - 1) / job.suite.launches
     report_s = _REPORT_S + _REPORT_S_PER_ROW * len(job.cells) * len(job.suite.points)
     return launches_s + further_s + forecast.winners_s() + report_s
 

@@ -23,7 +23,7 @@ from attnsweep.schema.metrics import higher_is_better, metric_title
 from attnsweep.schema.notes import sentences
 from attnsweep.stats.intervals import EQUAL_WITHIN, inverse
 
-_REQUESTS_FOR_A_P99 = 100
+_TAIL, _REQUESTS_FOR_A_P99 = "p99_ttft_ms", 100
 _MOST_NAMED = 2
 
 
@@ -49,6 +49,12 @@ def choice(results: Results, answer: Answer, led_by_others: Sequence[Answer] = (
     return Finding(claim, " ".join(filter(None, detail)), " ".join(_doubts(answer)))
 
 
+def quoted_ttft(row: Row) -> str:
+    """The p99, unless too few requests were timed to have one and no SLO is set on it."""
+    is_enough = (row.mean("completed") or _REQUESTS_FOR_A_P99) >= _REQUESTS_FOR_A_P99
+    return _TAIL if is_enough or _TAIL in row.settings.limits_ms else "median_ttft_ms"
+
+
 def _figures(results: Results, answer: Answer) -> str:
     row, metric = answer.leader.deployed, answer.metric
     found = row.estimate(metric)
@@ -56,8 +62,8 @@ def _figures(results: Results, answer: Answer) -> str:
     if found and found.high:
         said += f" (95% CI {figure(found.low)} to {figure(found.high)})"
     parts = [f"gives {said}" if metric == "output_throughput" else f"has a {metric_title(metric)} of {said}"]
-    if tail := row.estimate("p99_ttft_ms"):
-        parts.append(f"with a p99 TTFT of {figure(tail.value)} ms")
+    if (ttft := quoted_ttft(row)) != metric and (found := row.estimate(ttft)):
+        parts.append(f"with a {metric_title(ttft)} of {figure(found.value)} ms")
     if cost := results.cost_per_million_tokens(row):
         parts.append(f"at a cost of {figure(cost)} per million tokens")
     if answer.leader.alone:
@@ -123,6 +129,10 @@ def _doubts(answer: Answer) -> Iterator[str]:
     if failed := leader.total("failed"):
         yield f"{failed} of its requests failed."
     requests = round(leader.deployed.mean("completed") or 0)
-    if 0 < requests < _REQUESTS_FOR_A_P99 and leader.by_block("p99_ttft_ms"):
+    if (
+        0 < requests < _REQUESTS_FOR_A_P99
+        and quoted_ttft(leader.deployed) == _TAIL
+        and leader.by_block(_TAIL)
+    ):
         yield f"The p99 rests on only {counted(requests, 'request')}."
     yield from sentences(answer.caveats)

@@ -78,7 +78,8 @@ def figures(results: Results, effect: Effect, cause: str) -> Iterator[str]:
 def _from_least_to_most(results: Results, axis: str, least: Gain, most: Gain) -> str:
     name, is_mixed = having(axis, least.other.cell, [least.base.cell]), least.metric != most.metric
     first, last = (
-        f"{gain(each.ratio, f'in {metric_title(each.metric)}' * is_mixed)} {place(results, each.other)}"
+        f"{gain(each.ratio, f'in {metric_title(each.metric)}' * is_mixed, most.ratio.value)} "
+        + place(results, each.other)
         for each in (least, most)
     )
     what = "" if is_mixed else f" in {metric_title(least.metric)}"
@@ -92,8 +93,8 @@ def _places(results: Results, gains: Sequence[Gain], joined: str = "and") -> str
 
 
 def _new_wins(first: Effect, other: Effect) -> list[Gain]:
-    """`other` is one setting away, and gives a win to a side that has none in `first`."""
-    return other.wins if other.wins and not first.wins else other.losses
+    """`other` gives a win to a side that has none in `first`, or all of them to a side that had some."""
+    return other.wins if other.wins and not (first.wins and other.losses) else other.losses
 
 
 def _turned_by(first: Effect, other: Effect, others: Sequence[Effect]) -> list[str]:

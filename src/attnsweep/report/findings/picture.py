@@ -9,7 +9,6 @@ from attnsweep.report.findings.phrases import sides
 from attnsweep.report.plots.parts import provenance
 from attnsweep.report.plots.ratios import RatioLine, ratio_chart
 from attnsweep.report.wording import backend_name, label_name, point_name, settings, varied
-from attnsweep.results.titles import flash_attention
 from attnsweep.schema.evidence import FLASH_ATTN
 from attnsweep.schema.metrics import metric_title
 
@@ -33,12 +32,13 @@ def main_picture(analysis: Analysis) -> list[Block]:
             label=point_name(each.base),
             ratio=each.ratio,
             settings={axis: settings(cell, [axis], bases) for axis in axes},
+            first_side=backend_name([cell], bases) if is_mixed else "",
         )
         for effect, cell in zip(shown, bases, strict=True)
         for each in effect.gains
     ]
     other, base = sides(first.gains[0])
-    base = (flash_attention(bases, "or") or label_name("attention", FLASH_ATTN)) if is_mixed else base
+    base = label_name("attention", FLASH_ATTN) if is_mixed else base
     measures = dict.fromkeys(metric_title(each.metric) for effect in shown for each in effect.gains)
     left_out = f" Only the first {_MOST_LINES} of {len(lines)} ratios are shown." * (len(lines) > _MOST_LINES)
     chart = ratio_chart(

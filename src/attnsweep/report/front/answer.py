@@ -229,10 +229,12 @@ def _other_gpus(lead: Part, hosts: Sequence[tuple[Part, Effect]]) -> Iterator[Fi
 
 
 def _on(where: str, lead: Part, part: Part, effect: Effect) -> str:
-    """It names the settings on those of its axes that the lead's run lacks."""
+    """It names the settings on those of its axes that the lead's run lacks, and another run's only load."""
     cell = effect.gains[0].base.cell
     own = [axis for axis in part.settings(cell) if axis not in lead.results.axes]
-    start = ", ".join(filter(None, [f"On {where}", held(cell, own)]))
+    has_one_load = len(part.results.points) == 1 < len(lead.results.points)
+    load = place(part.results, effect.gains[0].base) * has_one_load
+    start = ", ".join(filter(None, [f"On {where} {load}".strip(), held(cell, own)]))
     return f"{start}, {claim(part.results, effect)}"
 
 

@@ -8,7 +8,7 @@ from attnsweep.compare.winners import best_first, deciding_metric, headlines, lo
 from attnsweep.report.analysis import Analysis
 from attnsweep.report.document import NOTHING, Block, Code, Finding, Section, Table
 from attnsweep.report.findings.accuracy import kl_figure
-from attnsweep.report.findings.choice import choice
+from attnsweep.report.findings.choice import choice, quoted_ttft
 from attnsweep.report.findings.opening import findings
 from attnsweep.report.findings.title import run_title
 from attnsweep.report.pages.opening import MOST_WORKLOADS
@@ -21,7 +21,7 @@ _COLUMNS = 100
 _LINES = 21  # of 25: the title and the page's path each take two
 _MOST_ROWS, _FEWEST_ROWS, _TABLE_HEAD = 6, 2, 3
 _USUAL_ROWS, _FOR_PROBLEMS = 4, 3  # lines that the findings leave
-_TAIL = "p99_ttft_ms"
+_CLAIM_LINES = 5
 _NO_LAUNCHES = ("imported", "endpoints")  # whose intervals are too narrow
 _URGENT = (
     *("untested_release", "flash_attn_versions", "no_drafts_accepted", "short_of_drafts"),
@@ -61,7 +61,7 @@ def _findings(found: list[Finding], room: int) -> list[str]:
     """As many claims as fit whole, and the first one's detail if there is room left."""
     kept: list[list[str]] = []
     for each in found:
-        lines = _wrapped(each.claim, 3, "* ")
+        lines = _wrapped(each.claim, _CLAIM_LINES, "* ")
         if not kept or sum(map(len, [*kept, lines])) <= room:
             kept.append(lines)
     if found and len(whole := _wrapped(str(found[0]), _LINES, "* ")) + sum(map(len, kept[1:])) <= room:
@@ -74,16 +74,23 @@ def _table(results: Results, point: str, metric: str, most: int) -> Table:
     deciding = heading(metric).removeprefix("output throughput, ").removeprefix("request ")
     part = f", best {most} of {len(every)}" if len(every) > most else ""
     has_kl = any(row.drift for row in every if row.cell.output.verdict != "reference")
-    lines = [[point + part, "status", deciding, heading(_TAIL), *["KL"] * has_kl]]
+    ttft = quoted_ttft(every[0])
+    lines = [[point + part, "status", deciding, heading(ttft), *["KL"] * has_kl]]
     for row in every[:most]:
-        tail = row.estimate(_TAIL)
-        figures = [with_interval(row.estimate(metric)), figure(tail.value if tail else None)]
+        waited = row.estimate(ttft)
+        figures = [with_interval(row.estimate(metric)), figure(waited.value if waited else None)]
         status = next(iter(row.remarks), row.status) if row.ranked else row.status
         kl = [kl_figure(row.drift.kl.value) if row.drift else NOTHING] * has_kl
         lines.append([title(row.cell), status, *(figures if row.ranked else [NOTHING] * 2), *kl])
-    room = _COLUMNS - sum(max(len(line[at]) for line in lines) + 3 for at in range(1, len(lines[0])))
-    header, *rows = ([_clipped(name, room), *rest] for name, *rest in lines)
-    return Table(header, rows, 2)
+    is_crowded = max(len(name) for name, *_ in lines) > _room_for_names(lines)
+    if drops_status := is_crowded and all(status == "ok" for _, status, *_ in lines[1:]):
+        lines = [[name, *rest] for name, _, *rest in lines]
+    header, *rows = ([_clipped(name, _room_for_names(lines)), *rest] for name, *rest in lines)
+    return Table(header, rows, 2 - drops_status)
+
+
+def _room_for_names(lines: list[list[str]]) -> int:
+    return _COLUMNS - sum(max(len(line[at]) for line in lines) + 3 for at in range(1, len(lines[0])))
 
 
 def _problems(analysis: Analysis) -> list[str]:

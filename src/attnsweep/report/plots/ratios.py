@@ -40,6 +40,7 @@ class RatioLine:
     label: str  # such as the load
     ratio: Estimate  # above 1 favours the second of `sides`
     settings: Mapping[str, str] = field(default_factory=dict)  # by which a reader may filter
+    first_side: str = ""  # its name on this line, if that is more exact
 
 
 def ratio_chart(
@@ -74,17 +75,18 @@ def _series(line: RatioLine, at: int, sides: tuple[str, str], verb: str, *, in_f
     ratio, ahead = line.ratio, line.ratio.value >= 1
     lead = ratio if ahead else inverse(ratio)
     size, interval = gain_size(lead.value), gain_interval(lead)
+    leader = sides[1] if ahead else line.first_side or sides[0]
     if ratio.finding == "significant":
         look = Look(side_colours(sides)[ahead], name=verb.format(sides[ahead]))
-        text = f"{look.name}, by {size} ({interval})."
-        label = f"{sides[ahead]} by {size} ({interval.removeprefix('95% CI ')})"
+        text = f"{verb.format(leader)}, by {size} ({interval})."
+        label = f"{leader} by {size} ({interval.removeprefix('95% CI ')})"
         key = Look(INK, name="significant, in the colour of the side ahead")
     else:
         label = _EQUAL if ratio.finding == "equal" else "not significant" if ends(ratio) else "no interval"
         look = Look(GREY, "square" if ratio.finding == "equal" else "circle", label, hollow=True)
-        text, key = f"{label.capitalize()}. {sides[ahead]} measured {size} ahead ({interval}).", look
+        text, key = f"{label.capitalize()}. {leader} measured {size} ahead ({interval}).", look
     short = f"{size} →" if ahead else f"← {size}"
-    label = (label if ends(ratio) else f"{sides[ahead]} by {size}, {label}") if in_full else short
+    label = (label if ends(ratio) else f"{leader} by {size}, {label}") if in_full else short
     mark = Mark(ratio.value, at, x_ends=ends(ratio), text=text, label=label)
     name = ": ".join(filter(None, [line.group, line.label]))
     settings = {axis_name(axis): value for axis, value in line.settings.items()}
