@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import chosen
+import msgspec
 import pytest
 from chosen import times
 from frozen import RUNS
@@ -10,7 +11,7 @@ from simulated import traffic
 
 from attnsweep.accuracy.outputs import OutputVerdict
 from attnsweep.report.analysis import analyse
-from attnsweep.report.findings.choice import choice
+from attnsweep.report.findings.choice import choice, quoted_ttft
 from attnsweep.report.findings.opening import findings
 from attnsweep.report.findings.title import run_title
 from attnsweep.report.wording import gain, gain_range, point_names
@@ -234,3 +235,39 @@ def test_rounding_never_hides_the_side_on_which_an_interval_ends(ratio, said):
 
 def test_a_range_has_one_unit():
     assert [gain_range(1.05, most) for most in (1.05, 1.5, 2.5)] == ["5.0%", "5.0% to 50%", "1.05× to 2.50×"]
+
+
+def test_a_small_lead_each_way_does_not_hide_the_settings_under_which_one_side_leads_at_every_load():
+    flashinfer_takes = {
+        ("on", "off"): (0.98, 1.03),
+        ("off", "off"): (0.6, 0.8),
+        ("on", "ngram"): (1.07, 1.11),
+        ("off", "ngram"): (0.7, 0.9),
+    }
+    rows = [
+        at(load, backend(name, cuda_graphs=graphs, speculation=method), slower * share)
+        for (graphs, method), shares in flashinfer_takes.items()
+        for slower in [(1 if graphs == "on" else 3) * (1 if method == "off" else 1.2)]
+        for load, own in zip((1, 8), shares, strict=True)
+        for name, share in (("flash_attn", 1), ("flashinfer", own))
+    ]
+    claim = found(chosen.table(*rows))[0].claim
+    assert claim.startswith("With an FP8 cache, CUDA graphs and no speculation, ")
+    assert claim.endswith(
+        "With no CUDA graphs, FlashInfer is ahead. With n-gram speculation, FlashAttention is ahead."
+    )
+
+
+def test_the_two_ends_of_a_gain_have_one_unit():
+    assert "goes from 1.50× (95% CI 1." in found(two_backends({1: (1.5, 1), 8: (3, 1)}))[0].detail
+
+
+@pytest.mark.parametrize(
+    ("requests", "limits", "quoted"),
+    [(100, {}, "p99"), (8, {}, "median"), (8, {"p99_ttft_ms": 500}, "p99")],
+)
+def test_a_p99_is_quoted_only_from_enough_requests_or_for_an_slo(requests, limits, quoted):
+    row = at(8, {}, 1, settings=msgspec.structs.replace(traffic(concurrency=8), limits_ms=limits))
+    for each in row.observations:
+        each.figures["completed"] = requests
+    assert quoted_ttft(row) == f"{quoted}_ttft_ms"

@@ -13,6 +13,7 @@ from attnsweep.report.analysis import analyse
 from attnsweep.report.csvfiles import comparison_records, summary_records
 from attnsweep.report.document import to_markdown
 from attnsweep.report.findings.opening import findings_on
+from attnsweep.report.findings.picture import main_picture
 from attnsweep.report.pages.brief import brief
 from attnsweep.report.pages.gate import to_json, verdict_sections
 from attnsweep.report.pages.opening import first_screen
@@ -101,6 +102,15 @@ def test_no_page_or_plot_names_flash_attention_without_its_version(backends, tmp
     for text in (terminal, (tmp_path / "report.md").read_text().replace("\\", ""), drawn):
         text = re.sub(r"With FlashAttention, (?=the \w+ cache \(FlashAttention [34]\))", "", text)
         assert not re.findall(r"FlashAttention(?! [34]| version)|flash_attn/(?:fp8|bf16)(?! \(Flash)", text)
+
+
+def test_each_lead_in_the_main_picture_names_the_version_that_has_it():
+    cells = {"bf16": "3", "fp8": "4"}.items()
+    rows = [ran({"attention": "flash_attn", "kv_cache": cache}, version, 1.1) for cache, version in cells]
+    rows += [ran({"attention": "flashinfer", "kv_cache": cache}) for cache, _ in cells]
+    (picture,) = main_picture(analyse(table(*rows)))
+    leaders = [each.marks[0].label.partition(" by ")[0] for each in picture.strips[0].panels[0].series]
+    assert leaders == ["FlashAttention 4", "FlashAttention 3"]
 
 
 def test_the_csv_files_keep_their_keys_and_gain_the_version():

@@ -9,6 +9,7 @@ from attnsweep.report.findings.phrases import sides
 from attnsweep.report.plots.parts import provenance
 from attnsweep.report.plots.ratios import RatioLine, ratio_chart
 from attnsweep.report.wording import backend_name, label_name, point_name, settings, varied
+from attnsweep.results.titles import flash_attention
 from attnsweep.schema.evidence import FLASH_ATTN
 from attnsweep.schema.metrics import metric_title
 
@@ -38,12 +39,12 @@ def main_picture(analysis: Analysis) -> list[Block]:
         for each in effect.gains
     ]
     other, base = sides(first.gains[0])
-    base = label_name("attention", FLASH_ATTN) if is_mixed else base
+    base = (flash_attention(bases, "or") or label_name("attention", FLASH_ATTN)) if is_mixed else base
     measures = dict.fromkeys(metric_title(each.metric) for effect in shown for each in effect.gains)
     left_out = f" Only the first {_MOST_LINES} of {len(lines)} ratios are shown." * (len(lines) > _MOST_LINES)
     chart = ratio_chart(
         "backends" if of_backends else "leads",
-        f"Which is faster, {base} or {other}?",
+        f"Is {other} faster than {base}?" if is_mixed else f"Which is faster, {base} or {other}?",
         lines[:_MOST_LINES],
         sides=(base, other),
         measure=" or ".join(measures),
