@@ -95,13 +95,18 @@ def earlier() -> str:
     graphs, eager = (at("version", attention="flash_attn", cuda_graphs=each) for each in ("on", "off"))
     busiest = pair_at("h100-frontier", "attention", "chat/c256")
     few, many = (pair_at("h100-agents", "attention", f"agent/c{n}", kv_cache="fp8") for n in (12, 24))
+    assert eager.verdict(THROUGHPUT) == "worse", "reword the README on 0.36 without graphs"
+    slower = eager.ratios[THROUGHPUT]
+    most, loss, least = (100 * (1 - (each or math.nan)) for each in (slower.low, slower.value, slower.high))
     return bullets(
         f"**On 0.35, FlashInfer led under FP8,** by {lead(at('attention', version='0.35.0'), 'better')} at "
-        f"concurrency 32. [From 0.35 to 0.36](reports/h100-0.36.0-releases/report.md), FlashAttention gained "
-        f"{lead(graphs, 'better')} with CUDA graphs. Without them, 0.35 was faster by {lead(eager, 'worse')}.",
-        "**Heavier loads have been measured only on 0.35,** so measure your own. With FP8, FlashInfer was "
-        f"faster by {lead(busiest, 'better')} at concurrency 256, and by {lead(many, 'better')} for 24 agents "
-        f"with long contexts. For 12 agents, FlashAttention was faster by {lead(few, 'worse')}.",
+        "concurrency 32. [From 0.35 to 0.36](reports/h100-0.36.0-releases/report.md), FlashAttention gained "
+        f"{lead(graphs, 'better')} with CUDA graphs, and lost {loss:.1f}% ({least:.1f} to {most:.1f}%) "
+        "without them.",
+        "**Heavier loads have been measured only on 0.35,** and with an older torch than it is built for, so "
+        f"measure your own. With FP8, FlashInfer was faster by {lead(busiest, 'better')} at concurrency 256, "
+        f"and by {lead(many, 'better')} for 24 agents with long contexts. For 12 agents, FlashAttention was "
+        f"faster by {lead(few, 'worse')}.",
     )
 
 
@@ -114,11 +119,15 @@ def fp8_gains() -> str:
         return f"{first} with FlashAttention and {second} with FlashInfer"
 
     evicts = lead(pair_at("h100-agents", "kv_cache", "agent/c24", attention="flash_attn"), "better")
+    eager = lead(in_matrix("kv_cache", "chat/c32", attention="flash_attn", cuda_graphs="off"), "worse")
     return bullets(
-        "**With CUDA graphs, an FP8 cache is faster than bf16.** On short prompts it gains "
-        f"{both('chat/c32')}. On long prompts it gains {both('long/c8')}.",
-        "**It gains most when the bf16 cache is too small.** On 0.35, for 24 agents whose contexts fit only "
-        f"the FP8 cache, it gave {evicts} the throughput.",
+        "**Under load, an FP8 cache is faster than bf16.** On short prompts it gains "
+        f"{both('chat/c32')}. On long prompts it gains {both('long/c8')}. FlashAttention's figures include "
+        "its change from version 3 to 4.",
+        "**Without CUDA graphs, FP8 slows FlashAttention down.** On short prompts, the bf16 cache is then "
+        f"faster by {eager}.",
+        "**FP8 gains most when the bf16 cache is too small.** For the 24 agents on 0.35, whose contexts fit "
+        f"only the FP8 cache, it gave {evicts} the throughput.",
     )
 
 

@@ -70,7 +70,7 @@ def steady_window(measurement: Measurement, load: Load) -> Steady | None:
     # With replies of many lengths, a window's tokens tell too little of the prompts that go with them.
     if not is_loop or len({record.output_tokens for record in measurement.records}) > 1:
         return steady
-    return _balanced(steady, measurement, shares @ [each.record.input_tokens or 0 for each in replies])
+    return _balanced(steady, measurement, float(shares @ [each.record.input_tokens or 0 for each in replies]))
 
 
 def _lengths(replies: list[_Reply], measurement: Measurement, starters: int) -> list[float]:

@@ -61,10 +61,7 @@ def figures(results: Results, effect: Effect, cause: str) -> Iterator[str]:
     wins, losses = effect.wins, effect.losses
     rest = grouped((each.ratio.finding, each) for each in effect.gains)
     if not (wins or losses):
-        # The difference that came nearest to significance.
-        ahead = (each if each.ratio.value >= 1 else each.turned() for each in effect.gains)
-        nearest = max(ahead, key=lambda each: each.ratio.low or each.ratio.value)
-        yield opening(f"{_win(results, nearest, 'measured')}.")
+        yield opening(nearest_win(results, effect))
         return
     if wins[1:] and not losses:
         yield _from_least_to_most(results, effect.axis, wins[0], wins[-1])
@@ -73,6 +70,12 @@ def figures(results: Results, effect: Effect, cause: str) -> Iterator[str]:
         yield f"The two are equal within {EQUAL_WITHIN:.0%} {_places(results, equal)}."
     if undecided := rest.get("undecided"):
         yield f"The difference is not significant {_places(results, undecided, 'or')}."
+
+
+def nearest_win(results: Results, effect: Effect) -> str:
+    """The difference that came nearest to significance."""
+    ahead = (each if each.ratio.value >= 1 else each.turned() for each in effect.gains)
+    return f"{_win(results, max(ahead, key=lambda each: each.ratio.low or each.ratio.value), 'measured')}."
 
 
 def _from_least_to_most(results: Results, axis: str, least: Gain, most: Gain) -> str:

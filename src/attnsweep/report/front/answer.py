@@ -10,7 +10,7 @@ from attnsweep.gate.releases import release_caveats
 from attnsweep.report.document import Block, Finding, Findings
 from attnsweep.report.findings.accuracy import accuracy_finding, kl_figure
 from attnsweep.report.findings.causes import cause
-from attnsweep.report.findings.effects import claim, doubts
+from attnsweep.report.findings.effects import claim, doubts, nearest_win
 from attnsweep.report.findings.engines import Side, ranking
 from attnsweep.report.findings.opening import findings_on
 from attnsweep.report.findings.phrases import better, described, held, held_by_both, place
@@ -55,7 +55,7 @@ def answer(lead: Part, parts: Sequence[Part]) -> list[Block]:
         *_other_gpus(lead, [each for each in hosts if each[0].gpu != lead.gpu]),
     ]
     under_fp8 = replace(lead.analysis, effects=replace(lead.analysis.effects, every=lead.backends))
-    return [_scope(lead), Findings(found), _starting_point(lead), *main_picture(under_fp8)]
+    return [f"{_scope(lead)} {_starting_point(lead)}", Findings(found), *main_picture(under_fp8)]
 
 
 def _scope(lead: Part) -> str:
@@ -69,7 +69,7 @@ def _starting_point(lead: Part) -> str:
     results, start = lead.results, lead.analysis.effects.start
     said = [f"The figures are from {lead.folder}, unless another run is named."]
     if start and (axes := list(lead.settings(start)))[2:]:  # besides the backend and the cache
-        said.append(f"They start from {described(start, axes, results.cells)}, and change one setting.")
+        said.append(f"Each finding changes one setting of {described(start, axes, results.cells)}.")
     return " ".join(said)
 
 
@@ -202,7 +202,12 @@ def _releases(lead: Part, hosts: Sequence[tuple[Part, Effect]]) -> Iterator[Find
         yield Finding(f"Only {only} was measured in this way, so no change between releases is known.")
     elif hosts:
         newest, before, *older = (_on(part.release, lead, part, effect) for part, effect in hosts)
-        detail = [*older, _sources(hosts[::-1])]
+        undecided = [
+            f"On {part.release}, {nearest_win(part.results, effect)}"
+            for part, effect in hosts[:2]
+            if not (effect.wins or effect.losses)
+        ]
+        detail = [*undecided, *older, _sources(hosts[::-1])]
         caveats = _doubts(hosts)
         if len({part.folder for part, _ in hosts}) > 1:
             caveats.append(f"{UNPAIRED} So a change may not be the release's doing.")

@@ -1,6 +1,6 @@
 """Runs set side by side: those of other GPUs and releases, and what differs between two."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,6 +8,7 @@ from msgspec import structs
 
 from attnsweep.base.groups import grouped
 from attnsweep.base.text import counted
+from attnsweep.compare.effects import Effect
 from attnsweep.compare.runs import Upgrade, between_runs, engine_version, run_differences, same_rows, upgrades
 from attnsweep.compare.winners import deciding_metric
 from attnsweep.report.document import Block, Section, Table, filled
@@ -51,16 +52,23 @@ def side_by_side(lead: Part | None, parts: Sequence[Part], every: Sequence[Resul
     folded = [replace(each, level=3, folded=True) for each in details]
     if len({part.host for part in parts}) < 2:
         return [Section("How do the runs compare?"), *folded] if folded else []
-    chart, table = _joint_chart(lead, parts) if lead else [], _joint_table(parts)
+    hosts = on_each_host(lead, parts) if lead else []
+    chart, table = _joint_chart(hosts), _joint_table(parts)
     title = "Other GPUs and releases, side by side and unpaired"
     if not chart:
         return [Section(title, table or [_NOTHING_SHARED]), *folded]
     shared = [replace(each, folded=True) for each in filled("Configurations that ran on several", table, 3)]
+    if _are_of_one_run(part for part, _ in hosts):
+        return [Section(f"Side by side in {hosts[0][0].folder}", chart), *shared, *folded]
     return [Section(title, [UNPAIRED, *chart]), *shared, *folded]
 
 
-def _joint_chart(lead: Part, parts: Sequence[Part]) -> list[Block]:
-    if len(hosts := on_each_host(lead, parts)) < 2:
+def _are_of_one_run(parts: Iterable[Part]) -> bool:
+    return len({part.folder for part in parts}) == 1
+
+
+def _joint_chart(hosts: Sequence[tuple[Part, Effect]]) -> list[Block]:
+    if len(hosts) < 2:
         return []
     lines = [
         RatioLine(
@@ -74,24 +82,23 @@ def _joint_chart(lead: Part, parts: Sequence[Part]) -> list[Block]:
     ]
     measures = dict.fromkeys(metric_title(each.metric) for _, effect in hosts for each in effect.gains)
     weights = any(cell.dummy_weights for part, _ in hosts for cell in part.results.cells)
-    said = (
-        f"{lead.model} with an FP8 cache{', dummy weights' * weights}. 95% intervals. Each group's "
-        "ratios are from within one run. Groups from separate runs are unpaired."
-    )
+    said = f"{hosts[0][0].model} with an FP8 cache{', dummy weights' * weights}. 95% intervals."
+    if not _are_of_one_run(part for part, _ in hosts):
+        said += " Each group's ratios are from within one run. Groups from separate runs are unpaired."
     title = "Which backend is faster under FP8, on each GPU and release?"
     names = ("FlashAttention", "FlashInfer")
     return list(ratio_chart("hosts", title, lines, sides=names, measure=" or ".join(measures), said=said))
 
 
 def _joint_table(parts: Sequence[Part]) -> list[Block]:
-    """A line for each configuration and load that ran on more than one GPU or release."""
+    """A line for each configuration and load that separate runs had on more than one GPU or release."""
     rows = ((part, row) for part in parts for row in part.results.rows if row.ranked and row.unspoiled)
     alike = grouped(((*_what_ran(part, row), row.settings.data_digest), (part, row)) for part, row in rows)
     lines = [
         {"model": model, "configuration": cell, "workload": load, "metric": metric}
         | {f"{part.host} ({part.folder})": _figure(row) for part, row in own}
         for (model, cell, load, metric, _), own in alike.items()
-        if len({part.host for part, _ in own}) > 1
+        if len({part.host for part, _ in own}) > 1 and not _are_of_one_run(part for part, _ in own)
     ]
     return [_NOT_A_RATIO, Table.of(lines, 4)] if lines else []
 
