@@ -20,7 +20,7 @@ STEP_S, PROMPT_TOKEN_S, CHUNK = 0.0094, 27e-6, 8192  # as on an H100
 
 def closed_loop(slots, timed, lengths, accepts, rng):
     """As the client runs one: staggered first requests, and a window once a successor of theirs answers."""
-    now_s, running, sent, waiting, opened = 0.0, [], [], [], None
+    now_s, running, sent, waiting, is_full, opened = 0.0, [], [], [], False, None
 
     def send(prompt, asked):
         record = RequestRecord(index=len(sent), sent_s=now_s, input_tokens=prompt, asked_output_tokens=asked)
@@ -36,7 +36,8 @@ def closed_loop(slots, timed, lengths, accepts, rng):
             room, waiting[0]["unread"] = room - read, waiting[0]["unread"] - read
             running += [] if waiting[0]["unread"] else [waiting.pop(0)]
         now_s += STEP_S + (CHUNK - room) * PROMPT_TOKEN_S
-        is_full = len(sent) > slots and not waiting
+        is_full = is_full or (slots < len(sent) <= slots * 1.25 and not waiting)
+        is_full = is_full or all(each["record"].finish_reason for each in sent[:slots])
         for each in list(running):
             record = each["record"]
             each["tokens"] += 1 + 3 * (rng.random() < accepts / 3)
@@ -88,3 +89,13 @@ def test_first_requests_of_many_lengths_leave_the_request_throughput_unbiased():
 
     mean_length = 1.5 + np.exp(5.5)
     assert np.mean([of_many_lengths(96, seed) for seed in range(30)]) == pytest.approx(mean_length, rel=0.04)
+
+
+@pytest.mark.parametrize(("slots", "timed", "prompt"), [(64, 64, 1024), (256, 64, 1024), (32, 8, 16384)])
+def test_requests_that_the_ramp_left_in_bunches_give_the_throughput_of_a_long_window(slots, timed, prompt):
+    found = closed_loop(slots, timed, lambda: (prompt, 128), 0.0, random.Random(0))
+    steady = steady_window(found, Load(concurrency=slots, steady=True))
+    truth = figures(slots, 20 * slots, lambda: (prompt, 128))["output_throughput"]
+    assert steady.output_tokens / found.duration_s != pytest.approx(truth, rel=0.01)
+    balanced = window_figures(found.records, found.duration_s, steady=steady)
+    assert balanced["output_throughput"] == pytest.approx(truth, rel=0.005)

@@ -8,9 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from attnsweep.metrics.figures import itl_ms
-from attnsweep.metrics.step_mix import step_mix
-from attnsweep.schema.evidence import Counters
+from attnsweep.metrics.prefills import prefill_owed_s
 from attnsweep.schema.launch import Steady
 from attnsweep.schema.notes import Note, note
 from attnsweep.schema.requests import Measurement, RequestRecord
@@ -20,8 +18,6 @@ _MOST_INSTANTS = 33
 _CHANCE = 0.05
 _HARMLESS_GAP = 1 / 3
 _HARMLESS_GROWTH_SHARE = 0.1
-_HARMLESS_PROMPTS_SHARE = 0.001
-_MOST_OWED_SHARE = 0.5  # of a window. More comes of a prompt that is unlike those whose cost was seen.
 
 
 @dataclass(frozen=True)
@@ -50,7 +46,8 @@ def steady_window(measurement: Measurement, load: Load) -> Steady | None:
     every = [*measurement.records, *measurement.untimed]
     gap, running = (0.0, 0) if load.paced else _phase_gap(replies, start_s, end_s)
     is_loop = not load.paced and all(record.turn is None for record in every)
-    shares = np.divide(inside, _lengths(replies, measurement, is_loop * (load.concurrency or 0)))
+    starters = is_loop * (load.concurrency or 0)
+    shares = np.divide(inside, _lengths(replies, measurement, starters))
     steady = Steady(
         start_s=start_s,
         requests=float(shares.sum()),
@@ -67,10 +64,10 @@ def steady_window(measurement: Measurement, load: Load) -> Steady | None:
         running=running,
         backlog=(_backlog(every, start_s), _backlog(every, end_s)) if load.paced else None,
     )
-    # With replies of many lengths, a window's tokens tell too little of the prompts that go with them.
-    if not is_loop or len({record.output_tokens for record in measurement.records}) > 1:
-        return steady
-    return _balanced(steady, measurement, float(shares @ [each.record.input_tokens or 0 for each in replies]))
+    prompt_tokens = float(shares @ [each.record.input_tokens or 0 for each in replies])
+    if starters and (owed_s := prefill_owed_s(measurement, starters, prompt_tokens, steady.input_tokens)):
+        return replace(steady, input_tokens=round(prompt_tokens), prefill_owed_s=owed_s)
+    return steady
 
 
 def _lengths(replies: list[_Reply], measurement: Measurement, starters: int) -> list[float]:
@@ -84,39 +81,6 @@ def _lengths(replies: list[_Reply], measurement: Measurement, starters: int) -> 
         return longer / float(shares[longer - 1]) if longer else left
 
     return [stood_for(reply.whole) if id(reply.record) in cut else reply.whole for reply in replies]
-
-
-def _balanced(steady: Steady, measurement: Measurement, prompt_tokens: float) -> Steady:
-    """Charges the window for the `prompt_tokens` that go with its output, and not those that fell inside it.
-
-    Replies that keep in step have as many prompts inside as their tokens stand for. Under speculation they
-    drift, and half a long prompt too few would flatter a short window by several percent.
-    """
-    timed, owed = measurement.records, prompt_tokens - steady.input_tokens
-    runs_to_end = timed and timed[0].output_tokens == timed[0].asked_output_tokens
-    if not runs_to_end or abs(owed) <= _HARMLESS_PROMPTS_SHARE * steady.input_tokens:
-        return steady
-    if not ((mix := step_mix(measurement, Counters(), 0, hit_rate=0.0)) and mix.prompt_tokens):
-        return steady
-    gaps_ms = itl_ms(timed)  # what they have beyond the usual gap went to other requests' prompts
-    token_s = float(gaps_ms.sum() - len(gaps_ms) * np.median(gaps_ms)) / mix.prompt_tokens / 1e3
-    before_s, after_s = (_read_for_s(measurement, at_s, token_s) for at_s in measurement.window_s or ())
-    owed_s = owed * token_s + before_s - after_s
-    if token_s <= 0 or abs(owed_s) > _MOST_OWED_SHARE * measurement.duration_s:
-        return steady
-    return replace(steady, input_tokens=round(prompt_tokens), prefill_owed_s=owed_s)
-
-
-def _read_for_s(measurement: Measurement, at_s: float, token_s: float) -> float:
-    """The time that had gone to prompts whose first token was still to come, or never came."""
-    usual_s = float(np.median([record.ttft_ms or 0.0 for record in measurement.records])) / 1e3
-    read_s = 0.0
-    for record in (*measurement.records, *measurement.untimed):
-        if record.sent_s is not None and record.sent_s < at_s < record.ended_s:
-            first_s = record.sent_s + usual_s if record.ttft_ms is None else record.first_token_s
-            if record.ttft_ms is None or first_s > at_s:
-                read_s += max(0.0, (record.input_tokens or 0) * token_s - max(0.0, first_s - at_s))
-    return read_s
 
 
 def unsteadiness(steady: Steady | None) -> Iterator[Note]:
