@@ -80,8 +80,8 @@ def backends() -> str:
         return f"{chat} on short prompts, and by {long} on long ones"
 
     return bullets(
-        "**With an FP8 KV cache, the two are close.** On short prompts they are within 1%, as they are for "
-        f"a single request. On long prompts FlashAttention is faster by {lead(at('long/c8'), 'worse')}.",
+        "**With an FP8 KV cache, the two are close.** On short prompts they are within 1%, at concurrency "
+        f"1 as well as 32. On long prompts FlashAttention is faster by {lead(at('long/c8'), 'worse')}.",
         "**With FP8 and n-gram speculation, use FlashAttention.** It is faster by "
         f"{both('worse', speculation='ngram')}.",
         f"**With a bf16 cache, use FlashAttention.** It is faster by {both('worse', kv_cache='bf16')}.",
@@ -103,8 +103,9 @@ def earlier() -> str:
         "concurrency 32. [From 0.35 to 0.36](reports/h100-0.36.0-releases/report.md), FlashAttention gained "
         f"{lead(graphs, 'better')} with CUDA graphs, and lost {loss:.1f}% ({least:.1f} to {most:.1f}%) "
         "without them.",
-        "**Heavier loads have been measured only on 0.35,** and with an older torch than it is built for, so "
-        f"measure your own. With FP8, FlashInfer was faster by {lead(busiest, 'better')} at concurrency 256, "
+        "**Heavier loads have been measured only on 0.35,** so measure your own. Those runs had torch 2.11, "
+        "though that release is built for 2.14. "
+        f"With FP8, FlashInfer was faster by {lead(busiest, 'better')} at concurrency 256, "
         f"and by {lead(many, 'better')} for 24 agents with long contexts. For 12 agents, FlashAttention was "
         f"faster by {lead(few, 'worse')}.",
     )
@@ -140,8 +141,9 @@ def widest_intervals() -> str:
 
     plain, ngram = (widest(cuda_graphs="on", speculation=each) for each in ("off", "ngram"))
     return (
-        f"Its widest intervals for the backends' throughput under FP8 were ±{plain:.1%} with CUDA graphs, "
-        f"±{ngram:.1%} with n-gram\nspeculation too, and ±{widest(cuda_graphs='off'):.1%} without graphs. "
+        f"That run's widest intervals for the backends' throughput under FP8 were ±{plain:.1%} "
+        f"with CUDA graphs, ±{ngram:.1%} with n-gram\nspeculation too, "
+        f"and ±{widest(cuda_graphs='off'):.1%} without graphs. "
         "The targets are ±1%, ±2% and ±10%."
     )
 

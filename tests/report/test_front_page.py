@@ -204,3 +204,12 @@ def test_with_no_backends_it_opens_with_the_largest_run_and_lists_the_rest():
     assert "b is 25% faster than a" in opening
     assert "(./two%20%3Cb%3E/index.html)" in listed
     assert "the server gives 100 tokens/s" in listed
+
+
+@pytest.mark.parametrize("backends", [("flashinfer",), ("flash_attn", "flashinfer")])
+def test_releases_that_only_one_run_compares_are_neither_unpaired_nor_said_to_share_nothing(backends):
+    builds = {"old": "0.35.0", "new": "0.36.0"}.items()
+    both = run("both", *(served(name, 1, version, build=b) for b, version in builds for name in backends))
+    page = to_markdown(front(both, run("other", served("flashinfer", 1), model="another")))
+    assert "unpaired" not in page
+    assert "no joint table" not in page

@@ -62,7 +62,7 @@ def _figures(results: Results, answer: Answer) -> str:
     if found and found.high:
         said += f" (95% CI {figure(found.low)} to {figure(found.high)})"
     parts = [f"gives {said}" if metric == "output_throughput" else f"has a {metric_title(metric)} of {said}"]
-    if (ttft := quoted_ttft(row)) != metric and (found := row.estimate(ttft)):
+    if found := row.estimate(ttft := quoted_ttft(row)):
         parts.append(f"with a {metric_title(ttft)} of {figure(found.value)} ms")
     if cost := results.cost_per_million_tokens(row):
         parts.append(f"at a cost of {figure(cost)} per million tokens")
@@ -129,10 +129,6 @@ def _doubts(answer: Answer) -> Iterator[str]:
     if failed := leader.total("failed"):
         yield f"{failed} of its requests failed."
     requests = round(leader.deployed.mean("completed") or 0)
-    if (
-        0 < requests < _REQUESTS_FOR_A_P99
-        and quoted_ttft(leader.deployed) == _TAIL
-        and leader.by_block(_TAIL)
-    ):
+    if 0 < requests < _REQUESTS_FOR_A_P99 and _TAIL in leader.settings.limits_ms and leader.by_block(_TAIL):
         yield f"The p99 rests on only {counted(requests, 'request')}."
     yield from sentences(answer.caveats)

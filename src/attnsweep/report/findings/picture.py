@@ -44,7 +44,7 @@ def main_picture(analysis: Analysis) -> list[Block]:
     left_out = f" Only the first {_MOST_LINES} of {len(lines)} ratios are shown." * (len(lines) > _MOST_LINES)
     chart = ratio_chart(
         "backends" if of_backends else "leads",
-        f"Is {other} faster than {base}?" if is_mixed else f"Which is faster, {base} or {other}?",
+        f"Is {other} faster than {base}?",
         lines[:_MOST_LINES],
         sides=(base, other),
         measure=" or ".join(measures),

@@ -38,7 +38,7 @@ _NOT_A_RATIO = (
     "cover what differs between the runs' machines, software and flags."
 )
 _NOTHING_SHARED = (
-    "No configuration ran the same model and workload on two of them, so there is no joint table."
+    "No two of these runs had the same model, configuration and workload, so there is no joint table."
 )
 
 
@@ -50,10 +50,12 @@ def side_by_side(lead: Part | None, parts: Sequence[Part], every: Sequence[Resul
         *(section for each in overlapping for section in against(every[0], each)),
     ]
     folded = [replace(each, level=3, folded=True) for each in details]
-    if len({part.host for part in parts}) < 2:
-        return [Section("How do the runs compare?"), *folded] if folded else []
     hosts = on_each_host(lead, parts) if lead else []
     chart, table = _joint_chart(hosts), _joint_table(parts)
+    of_each_run = grouped((part.folder, part.host) for part in parts).values()
+    one_has_all = max((len({*own}) for own in of_each_run), default=0) == len({part.host for part in parts})
+    if one_has_all and not (chart or table):
+        return [Section("How do the runs compare?"), *folded] if folded else []
     title = "Other GPUs and releases, side by side and unpaired"
     if not chart:
         return [Section(title, table or [_NOTHING_SHARED]), *folded]
