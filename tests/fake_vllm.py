@@ -1,6 +1,7 @@
 """Stands in for the `vllm` command: the scripted server, with the log of a real one that had such flags."""
 
 import asyncio
+import gc
 import gzip
 import importlib.util
 import json
@@ -107,6 +108,7 @@ def hold_weights(folder):
 
 def main():
     arguments = sys.argv[1:]
+    assert gc.isenabled()  # its parent imports with the collector off
 
     def flag(name):
         return arguments[arguments.index(name) + 1] if name in arguments else None

@@ -54,6 +54,7 @@ for lone, seated, holder in (map(configured, each) for each in json.load(sys.std
 
 # Every method of vLLM's worker runs, from its constructor on. Only what those call is a mock.
 START = """
+import gc
 from unittest import mock
 from vllm.v1.worker import gpu_worker
 import attnsweep_worker
@@ -76,7 +77,9 @@ worker._make_model_runner = worker._sleep_mode_backend = worker.synchronize_devi
 worker.init_device()
 worker.initialize_from_config(mock.MagicMock(num_blocks=77))
 assert worker.model_runner.initialize_kv_cache.call_args.kwargs["extensible"]
+gc.freeze()
 worker.compile_or_warm_up_model()
+assert gc.get_freeze_count(), "the heap was thawed"
 for name in ("extend_kv_cache", "run_kv_cache_sizing_warmup", "measure_kv_cache_blocks"):
     assert not getattr(gpu_worker, name).called, name
 for _ in range(2):
@@ -121,6 +124,19 @@ kernels._levels_kernel.device_caches.default_factory = launch
 attnsweep_sampler.compile_ahead(sys.argv[1])
 attnsweep_sampler.wait_at_first_use(sys.argv[1])
 attnsweep_sampler._sample()
+"""
+
+
+# As in a fork of the warm parent, which must not have bound the function already.
+DESCRIBE = """
+import asyncio, importlib.util, os, sys, types
+for name in sys.argv[1:]:
+    if importlib.util.find_spec(name):
+        importlib.import_module(name)
+importlib.import_module(os.environ["ATTNSWEEP_FIRST_IMPORT"])
+from vllm.entrypoints.serve.dev.server_info.api_router import show_server_info
+state = types.SimpleNamespace(vllm_config="its config")
+print(asyncio.run(show_server_info(types.SimpleNamespace(app=types.SimpleNamespace(state=state)))).body.decode())
 """
 
 
@@ -196,3 +212,14 @@ def test_the_holder_of_the_weights_starts_no_second_interpreter(python, tmp_path
     env = os.environ | lending.weights_env(setup)
     done = subprocess.run([python, "-c", HOLD, *words], capture_output=True, text=True, env=env)
     assert done.returncode == 42, done.stderr
+
+
+def test_a_shared_server_gives_its_config_without_describing_the_host(python, tmp_path):
+    sharing, setup = VLLM.starting.sharing, load_runner("quick", ["executable=none"]).suite.cells[0].setup
+    seat = sharing.seat(setup, NEEDS, sharing.share(setup, NEEDS, [], 78 << 30), tmp_path)
+    modules = [name.partition(":")[0] for name in VLLM.starting.warm_imports[0]]
+    command = [python, "-c", DESCRIBE, *modules]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | seat.env)
+    assert done.returncode == 0, done.stderr
+    answer = json.loads(done.stdout.splitlines()[-1])
+    assert (answer["vllm_config"], answer["system_env"]) == ("its config", {})

@@ -31,11 +31,13 @@ def main() -> None:
     del sys.path[0]  # this folder's modules must not hide the engine's
     control = socket.socket(fileno=int(sys.argv[1]))
     _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    gc.disable()  # collecting would take a quarter of the import's time, and free almost nothing
     for name in sys.argv[2:]:
         _preload(*name.split(":"))
     if sys.argv[2:] and (sys.argv[2] not in sys.modules or _cuda_is_initialised()):
         sys.exit(f"{sys.argv[2]} is missing, or importing it initialised CUDA, which a fork can't inherit")
     gc.freeze()  # vLLM collects garbage several times as it starts, and would walk all of this each time
+    gc.enable()
     control.sendall(b"+")
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while fds := socket.recv_fds(control, 1, 1)[1]:

@@ -87,7 +87,8 @@ class Sharing:
         if not share.gives_cache_back:
             return Seat(replace(setup, args=args), {})
         args["--worker-cls"] = "attnsweep_worker.Worker"
-        speculation, shows, env = setup.speculation, {}, _finding_our_modules(setup)
+        speculation, shows = setup.speculation, {}
+        env = _finding_our_modules(setup) | {FIRST_IMPORT: "attnsweep_frontend"}
         if weights:
             own_format = setup.args.get("--load-format") or ("dummy" if is_shape(setup.model) else "auto")
             shows["load_format"] = Evidence(str(own_format), "the command that loaded the shared weights")

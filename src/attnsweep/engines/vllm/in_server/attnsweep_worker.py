@@ -32,11 +32,17 @@ class Worker(gpu_worker.Worker):  # type: ignore[misc]
         super().initialize_from_config(kv_cache_config)
 
     def compile_or_warm_up_model(self) -> Any:
-        """The size is known, so the steps that would measure the free memory are left out."""
-        with mock.patch.multiple(
-            gpu_worker,
-            run_kv_cache_sizing_warmup=lambda *_, **__: None,
-            measure_kv_cache_blocks=lambda *_, **__: self._blocks_to_come,
+        """The size is known, so the steps that would measure the free memory are left out.
+
+        vLLM would also thaw its heap twice, walk and so copy all that the fork shares, and freeze it again.
+        """
+        with (
+            mock.patch.multiple(
+                gpu_worker,
+                run_kv_cache_sizing_warmup=lambda *_, **__: None,
+                measure_kv_cache_blocks=lambda *_, **__: self._blocks_to_come,
+            ),
+            mock.patch("gc.unfreeze"),
         ):
             return super().compile_or_warm_up_model()
 
