@@ -2,6 +2,7 @@
 
 import pytest
 from chosen import RATE, TTFT, row, table, times
+from simulated import traffic
 
 from attnsweep.gate.judge import gate
 from attnsweep.gate.thresholds import bounds, gated_metrics, looks, named_metrics, thresholds
@@ -99,3 +100,23 @@ def test_a_pass_rules_out_five_percent_in_throughput_and_tpot(metric, worst):
         return next(each.outcome for each in gate(*sides, GateRules()).checks if each.metric == metric)
 
     assert [outcome(worst**share) for share in (0.99, 1.01)] == ["pass", "inconclusive"]
+
+
+@pytest.mark.parametrize(
+    ("ttft_ms", "load", "rules", "outcome"),
+    [
+        (46.8, {"concurrency": 32}, {}, "pass"),
+        (54.0, {"concurrency": 32}, {}, "regression"),
+        (46.8, {"concurrency": 32}, {"thresholds": {TTFT: 0.1}}, "regression"),
+        (46.8, {"concurrency": 32, "rate": 10}, {}, "regression"),
+        (46.8, {"concurrency": 1}, {}, "regression"),
+    ],
+)
+def test_first_tokens_that_miss_one_step_of_a_closed_loop_are_no_regression(ttft_ms, load, rules, outcome):
+    """One build gave 40.5 and 46.8 ms on an H100, each within 2% over three launches."""
+    steps = {"median_itl_ms": times(0.073)}
+    sides = (
+        table(row("a", times(ms / 100), figures=steps, settings=traffic(**load))) for ms in (40.5, ttft_ms)
+    )
+    checks = gate(*sides, GateRules(metrics=[TTFT], **rules)).checks
+    assert [check.outcome for check in checks] == [outcome]

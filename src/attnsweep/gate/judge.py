@@ -136,7 +136,7 @@ def _measured(pairs: list[tuple[Row, Row]], rules: GateRules) -> list[_Measured]
 
 
 def _change(measured: _Measured, ratio: Estimate, rules: GateRules, interleaved: bool) -> Change:
-    metric, allowed = measured.metric, bounds(rules, measured.metric)
+    metric, allowed = measured.metric, bounds(rules, measured.metric, measured.base)
     sign = -1 if higher_is_better(metric) else 1
 
     def worse_by(share: float) -> float:

@@ -38,10 +38,10 @@ def gated_metrics(rules: GateRules, base: Row, other: Row) -> list[str]:
 
 
 def thresholds(rules: GateRules, row: Row) -> dict[str, float]:
-    return {metric: bounds(rules, metric).threshold for metric in gated_metrics(rules, row, row)}
+    return {metric: bounds(rules, metric, row).threshold for metric in gated_metrics(rules, row, row)}
 
 
-def bounds(rules: GateRules, metric: str) -> Bounds:
+def bounds(rules: GateRules, metric: str, base: Row | None = None) -> Bounds:
     usual = next(each for pattern, each in _USUAL.items() if re.fullmatch(pattern, metric))
     is_overall = "threshold" in rules.given or rules.threshold != GateRules().threshold
     is_unasked_tail = re.fullmatch(_TAIL, metric) and metric not in rules.metrics
@@ -51,8 +51,19 @@ def bounds(rules: GateRules, metric: str) -> Bounds:
     if usual.threshold <= GateRules().threshold:
         return Bounds(usual.threshold, rules.tolerance or usual.tolerance)
     # What is set for all metrics can loosen the bounds of a noisy one, and never tightens them.
-    threshold = max(usual.threshold, rules.threshold)
+    threshold = max(usual.threshold, rules.threshold, _one_step(base, metric) if base else 0)
     return Bounds(threshold, max(usual.tolerance, rules.tolerance or _room(threshold)))
+
+
+def _one_step(row: Row, metric: str) -> float:
+    """As a share of TTFT. In a closed loop every request arrives at the same moment of a running step.
+
+    So a host that answers a little later makes all of them miss a step, in every launch alike.
+    """
+    if "_ttft_" not in metric or row.paced or (row.settings.load.concurrency or 1) == 1:
+        return 0
+    step_ms, ttft_ms = row.mean("median_itl_ms"), row.mean(metric)
+    return step_ms / ttft_ms if step_ms and ttft_ms else 0
 
 
 def _room(threshold: float) -> float:
