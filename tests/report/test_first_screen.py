@@ -16,6 +16,7 @@ from attnsweep.report.pages.effects import comparisons
 from attnsweep.report.pages.opening import first_screen, recommendation
 from attnsweep.report.wording import figure, times, with_interval
 from attnsweep.schema.metrics import HEADLINE
+from attnsweep.schema.notes import note
 from attnsweep.stats.intervals import Estimate
 
 AXES = {"attention": ["flash_attn", "flashinfer"], "kv_cache": ["fp8"], "speculation": ["off", "ngram"]}
@@ -221,3 +222,22 @@ def test_a_table_with_no_footnote_has_no_column_for_them():
     run = results(random.Random(0), axes=AXES)
     table = comparisons(run, compare(run))[0].blocks[0]
     assert (table.text_columns, len(table.header)) == (3, 3 + len(HEADLINE))
+
+
+def test_the_terminal_gives_the_winners_figure_from_its_lone_launch():
+    winner = chosen.row("a", alone=chosen.row("a", [125]).observations)
+    said = to_markdown([brief(analyse(chosen.table(winner, chosen.row("b", chosen.times(2)))))])
+    assert "Alone on the GPU, it measured 80.0 tokens/s." in said
+
+
+def test_the_terminal_marks_a_problem_that_it_cuts_short():
+    run, notes = speculating(), [note("ended_beside_others", "a long cause " * 20)]
+    statuses = ("failed", "incorrect", "mismatch", "unsupported")
+    rows = [replace(row, status=status, notes=notes) for row, status in zip(run.rows, statuses, strict=True)]
+    *lines, last = (
+        brief(analyse(replace(run, rows=[*rows, *(replace(row, point="q") for row in run.rows)])))
+        .blocks[-1]
+        .text.splitlines()
+    )
+    assert last == "The report's notes have the rest."
+    assert all(line.endswith((".", "…")) for line in lines)

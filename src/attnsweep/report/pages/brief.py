@@ -4,7 +4,7 @@ import textwrap
 
 from attnsweep.base.groups import grouped
 from attnsweep.base.text import counted
-from attnsweep.compare.winners import best_first, deciding_metric, headlines, load_order, shortfall
+from attnsweep.compare.winners import Answer, best_first, deciding_metric, headlines, load_order, shortfall
 from attnsweep.report.analysis import Analysis
 from attnsweep.report.document import NOTHING, Block, Code, Finding, Section, Table
 from attnsweep.report.findings.accuracy import kl_figure
@@ -12,7 +12,7 @@ from attnsweep.report.findings.choice import choice, quoted_ttft
 from attnsweep.report.findings.opening import findings
 from attnsweep.report.findings.title import run_title
 from attnsweep.report.pages.opening import MOST_WORKLOADS
-from attnsweep.report.wording import facts, figure, heading, with_interval
+from attnsweep.report.wording import amount, facts, figure, heading, with_interval
 from attnsweep.results.table import SIMULATED, Results, Row
 from attnsweep.results.titles import title, with_version
 from attnsweep.schema.notes import sentence, sentences
@@ -21,7 +21,7 @@ _COLUMNS = 100
 _LINES = 21  # of 25: the title and the page's path each take two
 _MOST_ROWS, _FEWEST_ROWS, _TABLE_HEAD = 6, 2, 3
 _USUAL_ROWS, _FOR_PROBLEMS = 4, 3  # lines that the findings leave
-_CLAIM_LINES = 5
+_CLAIM_LINES, _PROBLEM_LINES = 5, 3
 _NO_LAUNCHES = ("imported", "endpoints")  # whose intervals are too narrow
 _URGENT = (
     *("untested_release", "flash_attn_versions", "no_drafts_accepted", "short_of_drafts"),
@@ -31,30 +31,35 @@ _URGENT = (
 
 def brief(analysis: Analysis) -> Section:
     results, found = analysis.results, headlines(analysis.answers)
-    wrong = [_wrapped(each, 3, "- ") for each in _problems(analysis)]
+    problems = _problems(analysis)
+    wrong = sum(len(_wrapped(each, _PROBLEM_LINES, "- ")) for each in problems)
     top = _wrapped(facts(results), 2)
     if results.unfinished:
         top += _wrapped(sentence(results.unfinished), 2)
     shown = found[:MOST_WORKLOADS]
-    advice = [choice(results, each.answer, each.led_by_others).claim for each in shown]
-    below = [line for each in advice for line in _wrapped(each, 2)]
+    below = [line for each in shown for line in _advice(results, each.answer)]
     if len(found) > len(shown):
         below.append(f"The report has {counted(len(found) - len(shown), 'more workload')}.")
-    room = (
-        _LINES - len(top) - len(below) - _TABLE_HEAD - _USUAL_ROWS - min(_FOR_PROBLEMS, sum(map(len, wrong)))
-    )
+    room = _LINES - len(top) - len(below) - _TABLE_HEAD - _USUAL_ROWS - min(_FOR_PROBLEMS, wrong)
     top += [*_findings(findings(analysis), room), *below]
     left = _LINES - len(top)
     blocks: list[Block] = [Code("\n".join(top))]
     ranked = [] if results.unfinished else [row for row in results.rows if row.ranked]
     if at := shown[0].answer.leader if shown else max(ranked, key=load_order, default=None):
-        rows = min(_MOST_ROWS, max(_FEWEST_ROWS, left - _TABLE_HEAD - sum(map(len, wrong))))
+        rows = min(_MOST_ROWS, max(_FEWEST_ROWS, left - _TABLE_HEAD - wrong))
         table = _table(results, at.point, deciding_metric(at), rows)
         blocks += ["", table]
         left -= _TABLE_HEAD + len(table.rows)
-    if wrong:
-        blocks.append(Code("\n".join(_fitted(wrong, left))))
+    if problems:
+        blocks.append(Code("\n".join(_fitted(problems, left, wrong))))
     return Section(_clipped(run_title(results), _COLUMNS), blocks, level=1)
+
+
+def _advice(results: Results, answer: Answer) -> list[str]:
+    claim, metric = choice(results, answer).claim, answer.metric
+    if not (alone := answer.leader.alone and answer.leader.deployed.estimate(metric)):
+        return _wrapped(claim, 2)
+    return _wrapped(f"{claim} Alone on the GPU, it measured {amount(alone.value, metric)}.", 3)
 
 
 def _findings(found: list[Finding], room: int) -> list[str]:
@@ -126,12 +131,13 @@ def _trouble(state: str, rows: list[Row]) -> str:
     return " ".join([f"{name}{more} {state}.", *sentences(notes)])
 
 
-def _fitted(problems: list[list[str]], room: int) -> list[str]:
-    if sum(map(len, problems)) <= room:
-        return [line for lines in problems for line in lines]
+def _fitted(problems: list[str], room: int, needed: int) -> list[str]:
+    if needed <= room:
+        return [line for each in problems for line in _wrapped(each, _PROBLEM_LINES, "- ")]
     kept = problems[: room - 1]
-    each = (room - 1) // len(kept)
-    return [*(line for lines in kept for line in lines[:each]), "The report's notes have the rest."]
+    most = min(_PROBLEM_LINES, (room - 1) // len(kept))
+    lines = [line for each in kept for line in _wrapped(each, most, "- ")]
+    return [*lines, "The report's notes have the rest."]
 
 
 def _wrapped(text: str, most: int, mark: str = "") -> list[str]:
