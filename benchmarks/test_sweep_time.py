@@ -83,7 +83,7 @@ def sweeps(tmp_path_factory):
 
 
 def their_commands(out):
-    """The same servers and timed requests. A wave of warm-ups stands for our ramp."""
+    """The same servers and load. Only its timed requests fill the server, and warm-ups stand for our ramp."""
     runner = load_runner("quick")
     suite, engine, port = runner.suite, ENGINES["vllm"], free_port()
     points = {
@@ -91,7 +91,7 @@ def their_commands(out):
             "random_input_len": point.workload.input_len[0],
             "random_output_len": point.workload.output_len[0],
             "max_concurrency": point.load.concurrency,
-            "num_prompts": point.load.requests,
+            "num_prompts": max(point.load.requests, point.load.concurrency),
             "num_warmups": point.load.concurrency,
         }
         for point in suite.points

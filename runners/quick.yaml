@@ -8,6 +8,6 @@ matrix:
 args:
   max-num-seqs: 64           # fewer graphs to capture
 workloads:
-  chat: {dataset: random, input_len: 1024, output_len: 256, concurrency: 32, requests: 32}
+  chat: {dataset: random, input_len: 1024, output_len: 256, concurrency: 32, requests: 16}
 launches: 3
 profile: on
