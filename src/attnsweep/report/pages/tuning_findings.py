@@ -70,7 +70,8 @@ def _switch(standings: Standings, changes: list[ChangedSetting]) -> str:
 
 
 def _change(standings: Standings, found: Recommendation, chosen: Sizing) -> Finding:
-    switch, caveat = _switch(standings, changed_settings(standings)), _doubts(standings, found, chosen)
+    changes = changed_settings(standings)
+    switch, caveat = _switch(standings, changes), _doubts(standings, found, chosen)
     start = f"Switch to {switch}" if found.confirmed else f"Not confirmed, but the best so far is {switch}"
     if not (found.ratio and found.yours):
         retry = " If that was an accident, --retry-failed tries it again."
@@ -82,8 +83,9 @@ def _change(standings: Standings, found: Recommendation, chosen: Sizing) -> Find
         )
     rates = f"{figure(chosen.capacity.value)} requests/s against {figure(found.yours.capacity.value)}"
     proof = f" This was confirmed in {found.blocks} fresh launches of each." if found.confirmed else ""
+    before = series([named(standings, standings.baseline, [each.axis]) for each in changes])
     return Finding(
-        f"{start}: compared with {_YOURS}, capacity is {against(found.ratio)}{_on_gpus(found)}.",
+        f"{start}: compared with {before}, capacity is {against(found.ratio)}{_on_gpus(found)}.",
         f"One replica sustains {rates}, {_slos(standings)}.{proof}",
         caveat,
     )
