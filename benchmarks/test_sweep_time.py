@@ -23,6 +23,7 @@ from attnsweep.compare.runs import between_runs
 from attnsweep.compare.winners import answers
 from attnsweep.config.runner import load_runner
 from attnsweep.engines.known import ENGINES
+from attnsweep.engines.vllm.starting import triton_cache
 from attnsweep.machine.gpu import Cards
 from attnsweep.measuring.inputs import prepare
 from attnsweep.models.shapes import model_location
@@ -45,20 +46,28 @@ class Sweeps:
     def env(self, caches):
         return os.environ | {name: str(self.folder / "caches" / caches / name) for name in CACHES}
 
-    def seconds(self, name, commands, caches):
+    def seconds(self, name, commands, env):
         if not (kept := self.folder / f"{name}.seconds").exists():
             shutil.rmtree(self.folder / name, ignore_errors=True)  # or it would resume, and seem quick
             commands, began = list(commands), time.perf_counter()
             for command in commands:
-                subprocess.run(command, check=True, env=self.env(caches))
+                subprocess.run(command, check=True, env=env)
             kept.write_text(f"{time.perf_counter() - began:.1f}")
         return float(kept.read_text())
 
     def ours(self, name, *settings, runner="quick"):
-        return self.seconds(name, [[*RUN, runner, "--out", self.folder / name, *settings]], runner)
+        return self.seconds(name, [[*RUN, runner, "--out", self.folder / name, *settings]], self.env(runner))
 
-    def theirs(self, name):
-        return self.seconds(name, their_commands(self.folder / name), "theirs")
+    def theirs(self, name, *, warm):
+        """Its warm caches are those that `quick` filled. FlashAttention 4's stays off, as vLLM leaves it."""
+        commands = their_commands(self.folder / name)
+        if not warm:
+            return self.seconds(name, commands, self.env("theirs"))
+        root = Path((env := self.env("quick"))["VLLM_CACHE_ROOT"])
+        compiled = set(root.glob("torch_compile_cache/*"))
+        seconds = self.seconds(name, commands, env | {"TRITON_CACHE_DIR": str(triton_cache(env))})
+        assert set(root.glob("torch_compile_cache/*")) == compiled, "its servers missed the cache"
+        return seconds
 
     def results(self, name, *settings):
         """Of `quick`, with warm caches."""
@@ -115,8 +124,8 @@ def their_commands(out):
 
 @pytest.mark.parametrize(("caches", "times"), [("cold", 2), ("warm", 3)])
 def test_quick_beside_vllms_own_sweep(sweeps, record_property, caches, times):
-    for each in dict.fromkeys(["cold", caches]):
-        ours_s, theirs_s = sweeps.ours(f"ours-{each}"), sweeps.theirs(f"theirs-{each}")
+    sweeps.ours("ours-cold")
+    ours_s, theirs_s = sweeps.ours(f"ours-{caches}"), sweeps.theirs(f"theirs-{caches}", warm=caches == "warm")
     record_property("figures", {"ours_s": ours_s, "theirs_s": theirs_s, "times": theirs_s / ours_s})
     assert theirs_s / ours_s >= times
 
