@@ -2,6 +2,7 @@ import math
 
 import pytest
 from chosen import RATE, TTFT, row, times
+from simulated import traffic
 
 from attnsweep.bisect.rule import Slowdown, Symptom, clearest
 from attnsweep.schema.suite import GateRules
@@ -14,7 +15,7 @@ def slower(times_ms, metric=RATE, **fields):
 
 
 def symptom(times_ms, metric=RATE):
-    return Symptom.of("default", "p", slower(times_ms, metric), GateRules())
+    return Symptom.of(row("default"), slower(times_ms, metric), GateRules())
 
 
 def test_more_is_worse_whichever_way_the_metric_goes():
@@ -81,3 +82,9 @@ def test_the_first_symptom_is_followed_unless_another_is_far_clearer():
     rate = symptom(times(1.1))
     assert clearest([rate, symptom(times(1.5), TTFT)]) is rate
     assert clearest([rate, ttft := symptom(times(3), TTFT)]) is ttft
+
+
+def test_a_step_allows_a_closed_loops_ttft_what_the_gate_allows_it():
+    base = row("a", (100, 100, 100), figures={"median_itl_ms": [20] * 3}, settings=traffic(concurrency=32))
+    whole = slower(times(2), TTFT)
+    assert Symptom.of(base, whole, GateRules()).cut(whole) == pytest.approx(math.log(1.2))

@@ -64,10 +64,10 @@ class Symptom:
     threshold: float
 
     @classmethod
-    def of(cls, configuration: str, point: str, whole: Slowdown, rules: GateRules) -> "Symptom":
-        share = bounds(rules, whole.metric).threshold
+    def of(cls, base: Row, whole: Slowdown, rules: GateRules) -> "Symptom":
+        share = bounds(rules, whole.metric, base).threshold
         ratio = 1 - share if higher_is_better(whole.metric) else 1 + share
-        return cls(configuration, point, whole, _worse_by(whole.metric, ratio))
+        return cls(base.cell.name, base.point, whole, _worse_by(whole.metric, ratio))
 
     @property
     def metric(self) -> str:

@@ -89,7 +89,7 @@ class Search:
         verdict = gate(*sides, rules, interleaved=True, most_launches=rules.most_launches)
         rows = [{(row.cell.name, row.point): row for row in each.rows} for each in sides]
         measured = [
-            (check.outcome, Symptom.of(*key, whole, rules))
+            (check.outcome, Symptom.of(rows[0][key], whole, rules))
             for check in verdict.checks
             for key in [(check.cell, check.point)]
             if check.change is not None

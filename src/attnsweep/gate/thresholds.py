@@ -56,11 +56,8 @@ def bounds(rules: GateRules, metric: str, base: Row | None = None) -> Bounds:
 
 
 def _one_step(row: Row, metric: str) -> float:
-    """As a share of TTFT. In a closed loop every request arrives at the same moment of a running step.
-
-    So a host that answers a little later makes all of them miss a step, in every launch alike.
-    """
-    if "_ttft_" not in metric or row.paced or (row.settings.load.concurrency or 1) == 1:
+    """As a share of TTFT, which in a closed loop can jump by a decode step in every launch of a run."""
+    if "_ttft_" not in metric or not row.settings.load.is_concurrent_loop:
         return 0
     step_ms, ttft_ms = row.mean("median_itl_ms"), row.mean(metric)
     return step_ms / ttft_ms if step_ms and ttft_ms else 0

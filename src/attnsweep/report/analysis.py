@@ -150,8 +150,8 @@ def _starts_idle(row: Row) -> bool:
 def _in_waves(row: Row) -> bool:
     """Replies of one length end together, so a closed loop sends their successors together."""
     point = row.settings
-    closed = not (row.paced or point.limits_ms or point.workload.conversational)
-    return closed and (point.load.concurrency or 1) > 1 and bool(fixed_length(point.workload.output_len))
+    closed = point.load.is_concurrent_loop and not (point.limits_ms or point.workload.conversational)
+    return closed and bool(fixed_length(point.workload.output_len))
 
 
 @dataclass(frozen=True)

@@ -113,3 +113,8 @@ class Load(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def paced(self) -> bool:
         return self.rate is not None or self.replay
+
+    @property
+    def is_concurrent_loop(self) -> bool:
+        """Whether each request is sent as one ends, while others still run."""
+        return not self.paced and (self.concurrency or 1) > 1

@@ -32,7 +32,7 @@ _URGENT = (
 def brief(analysis: Analysis) -> Section:
     results, found = analysis.results, headlines(analysis.answers)
     problems = _problems(analysis)
-    wrong = sum(len(_wrapped(each, _PROBLEM_LINES, "- ")) for each in problems)
+    needed = sum(len(_wrapped(each, _PROBLEM_LINES, "- ")) for each in problems)
     top = _wrapped(facts(results), 2)
     if results.unfinished:
         top += _wrapped(sentence(results.unfinished), 2)
@@ -40,18 +40,18 @@ def brief(analysis: Analysis) -> Section:
     below = [line for each in shown for line in _advice(results, each.answer)]
     if len(found) > len(shown):
         below.append(f"The report has {counted(len(found) - len(shown), 'more workload')}.")
-    room = _LINES - len(top) - len(below) - _TABLE_HEAD - _USUAL_ROWS - min(_FOR_PROBLEMS, wrong)
+    room = _LINES - len(top) - len(below) - _TABLE_HEAD - _USUAL_ROWS - min(_FOR_PROBLEMS, needed)
     top += [*_findings(findings(analysis), room), *below]
     left = _LINES - len(top)
     blocks: list[Block] = [Code("\n".join(top))]
     ranked = [] if results.unfinished else [row for row in results.rows if row.ranked]
     if at := shown[0].answer.leader if shown else max(ranked, key=load_order, default=None):
-        rows = min(_MOST_ROWS, max(_FEWEST_ROWS, left - _TABLE_HEAD - wrong))
+        rows = min(_MOST_ROWS, max(_FEWEST_ROWS, left - _TABLE_HEAD - needed))
         table = _table(results, at.point, deciding_metric(at), rows)
         blocks += ["", table]
         left -= _TABLE_HEAD + len(table.rows)
     if problems:
-        blocks.append(Code("\n".join(_fitted(problems, left, wrong))))
+        blocks.append(Code("\n".join(_fitted(problems, left, needed))))
     return Section(_clipped(run_title(results), _COLUMNS), blocks, level=1)
 
 

@@ -65,8 +65,9 @@ def _slos(standings: Standings) -> str:
     return f"within the SLO{'s' * (len(limits) > 1)} of {series(limits)}"
 
 
-def _switch(standings: Standings, changes: list[ChangedSetting]) -> str:
-    return series([named(standings, standings.leader or "", [each.axis]) for each in changes])
+def _switch(standings: Standings, changes: list[ChangedSetting], cell: str | None = None) -> str:
+    """Those settings as `cell` has them, which is the leader unless it is given."""
+    return series([named(standings, cell or standings.leader or "", [each.axis]) for each in changes])
 
 
 def _change(standings: Standings, found: Recommendation, chosen: Sizing) -> Finding:
@@ -83,7 +84,7 @@ def _change(standings: Standings, found: Recommendation, chosen: Sizing) -> Find
         )
     rates = f"{figure(chosen.capacity.value)} requests/s against {figure(found.yours.capacity.value)}"
     proof = f" This was confirmed in {found.blocks} fresh launches of each." if found.confirmed else ""
-    before = series([named(standings, standings.baseline, [each.axis]) for each in changes])
+    before = _switch(standings, changes, standings.baseline)
     return Finding(
         f"{start}: compared with {before}, capacity is {against(found.ratio)}{_on_gpus(found)}.",
         f"One replica sustains {rates}, {_slos(standings)}.{proof}",

@@ -34,7 +34,7 @@ class Worker(gpu_worker.Worker):  # type: ignore[misc]
     def compile_or_warm_up_model(self) -> Any:
         """The size is known, so the steps that would measure the free memory are left out.
 
-        vLLM would also thaw its heap twice, walk and so copy all that the fork shares, and freeze it again.
+        The heap stays frozen. A collection over all of it is slow, and copies the pages that forks share.
         """
         with (
             mock.patch.multiple(
