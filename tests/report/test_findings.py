@@ -115,6 +115,14 @@ def test_the_backends_come_under_fp8_even_where_bf16_wins_and_the_other_cache_is
     assert cache.claim.startswith("With FlashAttention, the bf16 cache is 32% faster than the FP8 cache")
 
 
+def test_the_interval_of_a_tie_names_its_cache_again_after_the_other_cache_was_said():
+    slower = {("flash_attn", "bf16"): 1, ("flashinfer", "bf16"): 1.04}
+    slower |= {("flash_attn", "fp8"): (120.1, 119.9, 120.03), ("flashinfer", "fp8"): (119.9, 120.1, 120)}
+    first = found(chosen.table(*(at(8, backend(*each), ms) for each, ms in slower.items())))[0]
+    assert first.claim.endswith("equal within 1%. With a bf16 cache, FlashAttention is ahead.")
+    assert first.detail.startswith("With an FP8 cache, FlashInfer measured less than 0.1% faster (95% CI")
+
+
 def test_a_claim_names_the_setting_that_it_depends_on():
     slower = {("flash_attn", "on"): 1.1, ("flashinfer", "on"): 1}
     slower |= {("flash_attn", "off"): 2, ("flashinfer", "off"): 2.2}

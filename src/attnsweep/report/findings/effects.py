@@ -41,8 +41,9 @@ def claim(results: Results, effect: Effect) -> str:
 
 
 def _win(results: Results, found: Gain, verb: str = "is", than: str = "") -> str:
+    size = gain_size(found.ratio.value)
     words = [
-        *(sides(found)[0], verb, gain_size(found.ratio.value), better(found.metric)),
+        *(sides(found)[0], verb, "less than 0.1%" if size == "0.0%" else size, better(found.metric)),
         than and f"than {than}",
         place(results, found.other) * (len(results.points) > 1),
         f"({gain_interval(found.ratio)})",
@@ -55,13 +56,16 @@ def _share_of_loads(results: Results, gains: Sequence[Gain]) -> str:
     return "every load" if len(gains) == total else f"{len(gains)} of {total} loads"
 
 
-def figures(results: Results, effect: Effect, cause: str) -> Iterator[str]:
-    """The intervals that the claim leaves out, their cause, and the loads at which neither side wins."""
+def figures(results: Results, effect: Effect, cause: str, context: str) -> Iterator[str]:
+    """The intervals that the claim leaves out, their cause, and the loads at which neither side wins.
+
+    `context` names the claim's settings again, where a sentence about others has come between.
+    """
     effect = effect.leading()
     wins, losses = effect.wins, effect.losses
     rest = grouped((each.ratio.finding, each) for each in effect.gains)
     if not (wins or losses):
-        yield opening(nearest_win(results, effect))
+        yield opening(", ".join(filter(None, [context, nearest_win(results, effect)])))
         return
     if wins[1:] and not losses:
         yield _from_least_to_most(results, effect.axis, wins[0], wins[-1])

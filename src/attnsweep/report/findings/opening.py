@@ -49,11 +49,11 @@ def _finding(analysis: Analysis, own: Sequence[Effect], start: CellResult) -> Fi
     results, (first, *further) = analysis.results, own[: 1 + _MOST_FURTHER]
     turning = reversing(first, (each for each in analysis.effects.every if not each.rests_on_simulation))
     turning = sorted(turning, key=lambda each: -each.size)[:_MOST_FURTHER]
-    said, *detail = _claims(
-        results, first, start, [axis for each in turning for axis in each.unlike(first.context)]
-    )
+    turned_by = [axis for axis in first.context if any(axis in e.unlike(first.context) for e in turning)]
+    said, *detail = _claims(results, first, start, turned_by)
     if not first.rests_on_simulation:
-        detail = [*figures(results, first, cause(analysis, first)), *detail]
+        context = held_by_both(first.gains[0], turned_by)
+        detail = [*figures(results, first, cause(analysis, first), context), *detail]
         said = " ".join([said, *exceptions(first, turning)])
         detail += [reversal(results, first, each, turning) for each in turning]
     detail += [each for effect in further for each in _claims(results, effect, start)]

@@ -1,6 +1,7 @@
 """A tuning's findings: the gain, where it comes from, and what it costs in latency, money and accuracy."""
 
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 
 from attnsweep.base.groups import grouped
 from attnsweep.base.text import counted, series
@@ -11,6 +12,7 @@ from attnsweep.report.wording import figure, label_name, plain, settings
 from attnsweep.results.table import CellResult
 from attnsweep.schema.metrics import metric_title
 from attnsweep.schema.notes import sentences
+from attnsweep.schema.suite import AUTO
 from attnsweep.tune.changes import ChangedSetting, changed_settings, latency_ratios, main_change
 from attnsweep.tune.recommendation import Fate, Recommendation, Sizing, fate
 from attnsweep.tune.standings import Standings
@@ -65,9 +67,14 @@ def _slos(standings: Standings) -> str:
     return f"within the SLO{'s' * (len(limits) > 1)} of {series(limits)}"
 
 
-def _switch(standings: Standings, changes: list[ChangedSetting], cell: str | None = None) -> str:
-    """Those settings as `cell` has them, which is the leader unless it is given."""
-    return series([named(standings, cell or standings.leader or "", [each.axis]) for each in changes])
+def _switch(standings: Standings, changes: list[ChangedSetting]) -> str:
+    return series([named(standings, standings.leader or "", [each.axis]) for each in changes])
+
+
+def _before(cell: CellResult, changes: list[ChangedSetting]) -> str:
+    """A setting that was left to the engine is named for what ran."""
+    ran = {axis: cell.effective.get(axis, AUTO) for axis, label in cell.labels.items() if label == AUTO}
+    return series([settings(replace(cell, labels=cell.labels | ran), [each.axis]) for each in changes])
 
 
 def _change(standings: Standings, found: Recommendation, chosen: Sizing) -> Finding:
@@ -84,7 +91,8 @@ def _change(standings: Standings, found: Recommendation, chosen: Sizing) -> Find
         )
     rates = f"{figure(chosen.capacity.value)} requests/s against {figure(found.yours.capacity.value)}"
     proof = f" This was confirmed in {found.blocks} fresh launches of each." if found.confirmed else ""
-    before = _switch(standings, changes, standings.baseline)
+    yours = _as_run(standings, standings.baseline)
+    before = _before(yours, changes) if yours else _YOURS
     return Finding(
         f"{start}: compared with {before}, capacity is {against(found.ratio)}{_on_gpus(found)}.",
         f"One replica sustains {rates}, {_slos(standings)}.{proof}",
