@@ -41,6 +41,7 @@ golden: .venv-dev/.ready
 # The same for what is published: reports/, from its launches, and the docs' figures, from reports/.
 figures: .venv-dev/.ready
 	rm -rf reports/plots reports/*/plots
+	$(DEV)/python scripts/pack.py reports
 	$(DEV)/attnsweep history reports/llamacpp-history >/dev/null
 	$(DEV)/attnsweep report reports >/dev/null
 	$(DEV)/python scripts/figures.py
