@@ -1,6 +1,6 @@
 """Imported before a forked `vllm serve` that shares its GPU.
 
-Its `/server_info` would spend seconds listing the host's packages and devices, while the whole group waits.
+Its `/server_info` would spend over a second listing the host's packages and devices, while the whole group waits.
 Only the config in that answer is read.
 """
 
