@@ -27,8 +27,7 @@ def logs(run):
 
 def unpacked_logs(run):
     with tarfile.open(run / "logs.tar.xz") as archive:
-        archive.extractall(run, filter="data")
-    return logs(run)
+        return {run / each.name: archive.extractfile(each).read() for each in archive}
 
 
 def tables(run):

@@ -32,10 +32,10 @@ _NAMED = re.compile(
     r"(?<![\w.-])(?=[\w.-]*?(?i:token(?!s|iz)|key|secret|p(?:ass|w|at\b)|cred|auth|cookie|jwt|bearer|sig))"
     r"(?P<name>[\w.-]++)(?P<quote>\\*+['\"])?(?P<joint> ?[=:][ \t]*+|, ?(?=\\*+['\"])| ++)"
 )
-_QUOTED = re.compile(r"""(?:\w{1,16}\(|b)?(\\*+)(['"])((?:(?!\1\2)(?:\\.|.))*+)(?:\1\2)?""")
+_QUOTED = re.compile(r"""(?:\w{1,16}\(|b)?(\\*+)(['"])((?>(?!\1\2)(?:\\.|.))*+)(?:\1\2)?""")
 _LIST = re.compile(r"\[([^\]\n]*+)")
 _SCHEME = re.compile(r"(?i:bearer|basic|token|digest|negotiate|api-?key) ++")
-_BARE = re.compile(r"""(?:[^\s'"\\&,;)}]|[,;)}&](?![\s'",;)}&]|[\w.-]{1,64}=|$)|\\(?![\\'"]))++""")
+_BARE = re.compile(r"""(?>[^\s'"\\&,;)}]|[,;)}&](?![\s'",;)}&]|[\w.-]{1,64}=|$)|\\(?![\\'"]))++""")
 _REST_OF_HEADER = re.compile(r"""[^\n'"\\]++""")
 _NO_SECRET = re.compile(
     rf"(?i:none|null|true|false|on|off|yes|no)|\*+|\$?\{{[\w:?-]+\}}|\$[A-Z_]+|{HIDDEN}|--[a-z][\w.=-]*"

@@ -25,7 +25,7 @@ from attnsweep.engines.vllm.command_line import CONFIG_FLAG
 
 _MOST_LOG_BYTES = 1 << 28
 _MOST_RETRIES = 16
-_YAML_KEY = re.compile(r"""\A(?:\s|#.*|---)*+(?:\{\s*"|["']?[\w-]+["']?:(?:\s|$))""")
+_YAML_KEY = re.compile(r"""\A(?>\s|#.*|---)*+(?:\{\s*"|["']?[\w-]+["']?:(?:\s|$))""")
 _VARIABLES_ARE_NOT_LOGGED = (
     "vLLM doesn't log its variables. Add those that you set, such as VLLM_* and NCCL_*, under `env`."
 )

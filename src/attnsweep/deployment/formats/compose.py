@@ -15,7 +15,7 @@ from attnsweep.deployment.formats.documents import at, entries, listed, text_at,
 from attnsweep.deployment.formats.interpolation import env_file
 from attnsweep.deployment.scope import Scope
 
-_WORD = re.compile(r"""(?s)(?:"(?:[^"\\]|\\.)*+"|'[^']*'|\\.|[^\s"'\\;&|<>])++|[;&|<>"']""")
+_WORD = re.compile(r"""(?s)(?>"(?>[^"\\]|\\.)*+"|'[^']*'|\\.|[^\s"'\\;&|<>])++|[;&|<>"']""")
 _ESCAPES = {"n": "\n", "t": "\t"}
 
 
@@ -139,5 +139,5 @@ def _unquoted(word: str) -> str:
     def plain(text: str) -> str:
         return re.sub(r"(?s)\\(.)", lambda each: _ESCAPES.get(each[1], each[1]), text)
 
-    parts = re.findall(r"""(?s)'([^']*)'|"((?:[^"\\]|\\.)*+)"|(\\.|[^'"\\]+)""", word)
+    parts = re.findall(r"""(?s)'([^']*)'|"((?>[^"\\]|\\.)*+)"|(\\.|[^'"\\]+)""", word)
     return "".join(single + plain(double + bare) for single, double, bare in parts)

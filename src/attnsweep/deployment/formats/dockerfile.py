@@ -18,7 +18,7 @@ from attnsweep.deployment.scope import Scope
 _WORD = re.compile(r"""(?:\$\{[^}]{0,256}+\}|"(?:[^"\\]|\\.)*"|'[^']*'|\\.|\S)+""")
 _HERE_DOCUMENT = re.compile(r"""(?<!<)<<(-?)(['"]?)([A-Za-z_]\w*)\2""")
 _FIRST_LINE = re.compile(
-    r"(?i)(?:\s|#.*|ARG\s(?:.*\\\r?\n)*.*)*+FROM[ \t]+(?:--\S+ +)*\S+(?: +AS +\S+)?\s*$", re.MULTILINE
+    r"(?i)(?>\s|#.*|ARG\s(?:.*\\\r?\n)*.*)*+FROM[ \t]+(?:--\S+ +)*\S+(?: +AS +\S+)?\s*$", re.MULTILINE
 )
 
 

@@ -24,12 +24,12 @@ _KEYS = (
     "PassEnvironment",
     "WorkingDirectory",
 )
-_WORD = re.compile(r"""(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|\\.?|[^\s"'\\])++|["']""")
-_PART = re.compile(r""""((?:[^"\\]|\\.)*+)"|'((?:[^'\\]|\\.)*+)'|((?:\\.?|[^"'\\])++)""")
+_WORD = re.compile(r"""(?>"(?>[^"\\]|\\.)*+"|'(?>[^'\\]|\\.)*+'|\\.?|[^\s"'\\])++|["']""")
+_PART = re.compile(r""""((?>[^"\\]|\\.)*+)"|'((?>[^'\\]|\\.)*+)'|((?>\\.?|[^"'\\])++)""")
 _ESCAPES = dict(zip("abfnrstv\\\"';", "\a\b\f\n\r \t\v\\\"';", strict=True))
 _VARIABLE = re.compile(
-    r"""(?m)^[ \t]*([A-Za-z_]\w*)[ \t]*=((?:[ \t]*(?:'[^']*'|"(?:[^"\\]|\\[\s\S])*+"))*+)"""
-    r"[ \t]*((?:[^\n\\]|\\[\s\S])*+)"
+    r"""(?m)^[ \t]*([A-Za-z_]\w*)[ \t]*=((?>[ \t]*(?:'[^']*'|"(?>[^"\\]|\\[\s\S])*+"))*+)"""
+    r"[ \t]*((?>[^\n\\]|\\[\s\S])*+)"
 )
 
 
@@ -39,7 +39,7 @@ class _Setting(NamedTuple):
 
 
 def is_unit(name: str, text: str) -> bool:
-    first = re.match(r"(?i)(?:\s|[#;].*)*+\[(?:unit|service|install)\]\s", text)
+    first = re.match(r"(?i)(?>\s|[#;].*)*+\[(?:unit|service|install)\]\s", text)
     return bool(first) or name.lower().endswith(".service")
 
 
@@ -103,7 +103,7 @@ def _scope(settings: dict[str, list[_Setting]], path: Path, outer: Scope, files:
     for name in (_specified(each.text.removeprefix("-"), path) for each in settings["EnvironmentFile"]):
         text = re.sub(r"(?m)^[ \t]*[#;].*", "", read_variables(name, scope.path(name), files, scope))
         for key, quoted, plain in _VARIABLE.findall(text):
-            parts = re.findall(r"""'([^']*)'|"((?:[^"\\]|\\[\s\S])*+)\"""", quoted)
+            parts = re.findall(r"""'([^']*)'|"((?>[^"\\]|\\[\s\S])*+)\"""", quoted)
             head = "".join(single + re.sub(r'\\(["\\`$])|\\\n', r"\1", double) for single, double in parts)
             scope.export(key, head + re.sub(r"\\(.)|\\\n", r"\1", plain.rstrip()))
     for name, equals, value in (word.partition("=") for word in words("UnsetEnvironment")):

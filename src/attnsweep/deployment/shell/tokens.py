@@ -4,11 +4,11 @@ import re
 from dataclasses import dataclass
 
 PLACEHOLDER = re.compile(r"<[^\W\d](?:[\w .,:/-]{0,80}[\w.])?>")
-_BLANK = re.compile(r"(?:[ \t]|\\\n)*+(?:(?<![(|])#[^\n]*)?")
+_BLANK = re.compile(r"(?>[ \t]|\\\n)*+(?:(?<![(|])#[^\n]*)?")
 _REDIRECTION = re.compile(r"(?:\d+|\{\w+\})?(?:<<<|<<-?|<[>&]|>[>&|]|[<>](?!\())|&>>?")
 _OPERATOR = re.compile(r"&&|\|[|&]?|;;&?|;&|[;&()\n]")
 _PLAIN = re.compile(r"""[^ \t\n;&|()<>'"`\\$]+""")
-_SIMPLY_CLOSED = re.compile(r"""(?s)\\.?|'[^']*+'|\$'(?:[^'\\]|\\.)*+'|`(?:[^`\\]|\\.)*+`""")
+_SIMPLY_CLOSED = re.compile(r"""(?s)\\.?|'[^']*+'|\$'(?>[^'\\]|\\.)*+'|`(?>[^`\\]|\\.)*+`""")
 _OPENER = re.compile(r"""\$[({\[']|[<>]?\(|["'`\\]""")
 _CLOSERS = {'"': '"', "{": "}", "(": ")", "[": "]"}
 _NOTABLE = {

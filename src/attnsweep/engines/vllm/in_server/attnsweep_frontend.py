@@ -1,7 +1,7 @@
 """Imported before a forked `vllm serve` that shares its GPU.
 
-Its `/server_info` would spend over a second listing the host's packages and devices, while the whole group waits.
-Only the config in that answer is read.
+Its `/server_info` would spend over a second listing the host's packages and devices, while the whole group
+waits. Only the config in that answer is read.
 """
 
 import contextlib
