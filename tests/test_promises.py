@@ -182,4 +182,4 @@ def test_a_run_that_the_release_stored_would_resume_from_its_runner(engine):
 
 
 def test_a_name_too_long_for_a_file_is_bad_input():
-    assert "too long" in run_attnsweep("run", "quick", "--dry-run", "--set", f"model={'m' * 300}", code=2)
+    assert "too long" in run_attnsweep("explain", "m" * 300, code=2)
