@@ -14,4 +14,4 @@ workloads:
   short: {dataset: text, input_len: 512, output_len: 64, concurrency: 8, requests: 8}
   long: {dataset: text, input_len: 6000, output_len: 64, concurrency: 8, requests: 8}
 launches: 3
-accuracy: {prompts: 16, long_prompts: 16, output_len: 32}    # each token is stored with its top 20
+accuracy: {prompts: 16, long_prompts: 48}    # drift after a long prompt varies much from one passage to the next
