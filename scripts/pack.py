@@ -1,62 +1,39 @@
-"""Makes the run folders under FOLDER small enough to publish, and loses nothing. `make figures` runs it.
-
-The servers' logs repeat each other, so each run's go into one archive. The requests are compressed harder
-than a sweep has time for.
-"""
+"""Makes the run folders under FOLDER small enough to publish, and loses nothing. `make figures` runs it."""
 
 import io
+import shutil
 import sys
-import tarfile
 from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from attnsweep.base.files import write_file
 from attnsweep.store.folder import MANIFEST
-
-ARCHIVE = "logs.tar.xz"
+from attnsweep.store.packed import packed_files, write_archive
 
 
 def pack(folder: Path) -> None:
-    """A launch whose log is already in the archive is left alone."""
-    for run in (manifest.parent for manifest in folder.rglob(MANIFEST)):
-        if not (loose := list(run.glob("launches/*/server.log"))):
-            continue
-        for requests in (each for log in loose for each in log.parent.glob("requests.parquet")):
-            write_file(requests, _tighter(requests))
-        logs = _archived(run / ARCHIVE) | {str(log.relative_to(run)): log.read_bytes() for log in loose}
-        write_file(run / ARCHIVE, _archive(logs))
-        for log in loose:
-            log.unlink()
+    for run in [manifest.parent for manifest in folder.rglob(MANIFEST)]:
+        loose = {
+            path: _for_the_archive(path) if path.suffix == ".parquet" else path.read_bytes()
+            for path in run.glob("launches/[!.]*/**/[!.]*")
+            if path.is_file()
+        }
+        if loose:
+            write_archive(run, loose | packed_files(run))
+            shutil.rmtree(run / "launches")
 
 
-def _tighter(requests: Path) -> bytes:
+def _for_the_archive(requests: Path) -> bytes:
+    """The archive compresses it, and does best with the gaps' high bytes apart from their low ones."""
     pq.write_table(
         pq.ParquetFile(requests).read(),
         sink := io.BytesIO(),
-        compression="zstd",
-        compression_level=19,
+        compression="none",
         use_dictionary=["point"],
+        column_encoding={"itl_us.list.element": "BYTE_STREAM_SPLIT"},
         store_schema=False,
         write_statistics=False,
     )
-    return sink.getvalue()
-
-
-def _archived(path: Path) -> dict[str, bytes]:
-    if not path.exists():
-        return {}
-    with tarfile.open(path) as archive:
-        return {each.name: file.read() for each in archive if (file := archive.extractfile(each))}
-
-
-def _archive(logs: dict[str, bytes]) -> bytes:
-    """With no owners or times, so that the same logs give the same file."""
-    with tarfile.open(fileobj=(sink := io.BytesIO()), mode="w:xz") as archive:
-        for name, log in sorted(logs.items()):
-            member = tarfile.TarInfo(name)
-            member.size = len(log)
-            archive.addfile(member, io.BytesIO(log))
     return sink.getvalue()
 
 

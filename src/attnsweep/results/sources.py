@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from attnsweep.results.collect import collect
 from attnsweep.results.imported import collect_imported
 from attnsweep.results.table import Results
-from attnsweep.store.folder import CONFIRMATION, Run, Stored, is_run, open_run, read_kernels, refuse_tuning
+from attnsweep.store.folder import CONFIRMATION, Run, is_run, open_run, read_kernels, refuse_tuning
 from attnsweep.store.importers.folders import read_results
 
 
@@ -35,7 +35,7 @@ def _with_confirmation(run: Run) -> Run:
         return run
     first = 1 + max((each.launch.block or 0 for each in run.launches), default=0)
     further = [
-        Stored(each.folder, replace(each.launch, block=first + each.launch.block), within=f"{CONFIRMATION}/")
+        each.seen_from_above(replace(each.launch, block=first + each.launch.block), CONFIRMATION)
         for each in open_run(run.path / CONFIRMATION).launches
         if each.launch.block is not None
     ]

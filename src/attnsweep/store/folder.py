@@ -2,7 +2,7 @@
 
 import csv
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
@@ -20,6 +20,7 @@ from attnsweep.schema.launch import Launch, Manifest
 from attnsweep.schema.suite import log_name, slug
 from attnsweep.store.consistency import launch_faults, repeated_launches, request_faults, suite_faults
 from attnsweep.store.csvtext import to_csv
+from attnsweep.store.packed import packed_files
 from attnsweep.store.requests import Requests, read_requests, to_parquet
 
 T = TypeVar("T")
@@ -36,14 +37,19 @@ class Stored:
     folder: Path
     launch: Launch
     within: str = field(default="", kw_only=True)  # its run folder, from the one whose report cites it
+    packed_requests: bytes | None = field(default=None, kw_only=True, compare=False, repr=False)
 
     @property
     def log_name(self) -> str:
         return self.within + log_name(self.folder.name)
 
+    def seen_from_above(self, launch: Launch, within: str) -> "Stored":
+        """For the report of the run folder that holds its own, which is called `within`."""
+        return Stored(self.folder, launch, within=f"{within}/", packed_requests=self.packed_requests)
+
     def requests(self) -> Requests:
         path = self.folder / "requests.parquet"
-        requests = read_requests(path) if self.launch.windows else {}
+        requests = read_requests(path, self.packed_requests) if self.launch.windows else {}
         _refuse_faults(path, request_faults(self.launch, requests))
         return requests
 
@@ -68,13 +74,20 @@ def open_run(path: Path) -> Run:
         raise UserError(f"{path}: not a run folder: it has no {MANIFEST}.")
     manifest = _read(path / MANIFEST, Manifest)
     _refuse_faults(path / MANIFEST, suite_faults(manifest.suite))
-    folders = [folder for folder in (path / "launches").glob("[!.]*") if folder.is_dir()]
-    launches = [Stored(folder, _read(folder / "launch.json", Launch)) for folder in folders]
+    packed = packed_files(path)
+    folders = {folder for folder in (path / "launches").glob("[!.]*") if folder.is_dir()}
+    folders |= {file.parent for file in packed if file.name == "launch.json"}
+    launches = [_stored(folder, packed) for folder in sorted(folders)]
     launches.sort(key=lambda stored: (stored.launch.started, stored.folder.name))
     for stored in launches:
         _refuse_faults(stored.folder / "launch.json", launch_faults(stored.launch, manifest.suite))
     _refuse_faults(path / "launches", repeated_launches([stored.launch for stored in launches]))
     return Run(path, manifest, launches)
+
+
+def _stored(folder: Path, packed: Mapping[Path, bytes]) -> Stored:
+    launch = _read(record := folder / "launch.json", Launch, packed.get(record))
+    return Stored(folder, launch, packed_requests=packed.get(folder / "requests.parquet"))
 
 
 def redacted(launch: Launch, redactor: Redactor) -> Launch:
@@ -148,9 +161,9 @@ def encoded(record: msgspec.Struct) -> bytes:
     return msgspec.json.encode(record) + b"\n"
 
 
-def _read(path: Path, kind: type[T]) -> T:
+def _read(path: Path, kind: type[T], packed: bytes | None = None) -> T:
     try:
-        record = msgspec.json.decode(path.read_bytes())
+        record = msgspec.json.decode(packed or path.read_bytes())
         if not 1 <= (version := msgspec.convert(record, _Version).format) <= FORMAT:
             raise UserError(f"{path}: format {version}, and this attnsweep reads up to {FORMAT}. Upgrade it.")
         for older in range(version, FORMAT):

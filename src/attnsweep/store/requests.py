@@ -38,9 +38,11 @@ def to_parquet(requests: Requests) -> bytes:
     return bytes(sink.getvalue())
 
 
-def read_requests(path: Path) -> Requests:
+def read_requests(path: Path, packed: bytes | None = None) -> Requests:
     try:
-        table = pq.ParquetFile(path, pre_buffer=False).read(use_threads=False)
+        table = pq.ParquetFile(pa.BufferReader(packed) if packed else path, pre_buffer=False).read(
+            use_threads=False
+        )
         present = table.column_names
         columns = {name: _values(table[name], kind) for name, kind in _COLUMNS.items() if name in present}
         if empty := [name for name in _NEVER_EMPTY if name in present and table[name].null_count]:

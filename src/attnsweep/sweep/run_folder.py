@@ -28,6 +28,7 @@ from attnsweep.store.folder import (
     open_run,
     redacted_record,
 )
+from attnsweep.store.packed import unpack
 
 _LOCK = ".lock"
 
@@ -43,6 +44,7 @@ def write_run(
             refuse_changes(earlier, manifest, redactor)
             labels = earlier.manifest.labels | manifest.labels
             manifest = replace(manifest, labels=labels, wall_s=earlier.manifest.wall_s)
+        unpack(path)
         for leftover in (path / "launches").glob(f"{PARTIAL}*"):
             shutil.rmtree(leftover, ignore_errors=True)
         for leftover in (path / "launches").glob(f"*/{PARTIAL}*"):

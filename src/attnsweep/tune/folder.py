@@ -34,7 +34,7 @@ def open_stage(path: Path, stage: str) -> Run:
     def cited(stored: Stored) -> Stored:
         was, now = stored.log_name, f"{stage}/{stored.log_name}"
         findings = [replace(each, message=each.message.replace(was, now)) for each in stored.launch.findings]
-        return Stored(stored.folder, replace(stored.launch, findings=findings), within=f"{stage}/")
+        return stored.seen_from_above(replace(stored.launch, findings=findings), stage)
 
     run = open_run(path / stage)
     return Run(run.path, run.manifest, list(map(cited, run.launches)))
