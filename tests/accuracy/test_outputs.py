@@ -44,6 +44,11 @@ def test_only_questions_that_the_reference_was_asked_too_are_compared():
     assert verdict(own).flips == []
 
 
+def test_a_length_that_is_clearly_over_max_kl_outweighs_a_higher_one_that_may_not_be():
+    found = verdict(forced(about(0.025), about(0.03, spread=0.9)))
+    assert [(each.code, each.figures["length"]) for each in found.reasons] == [("over_max_kl", 512)]
+
+
 def test_of_the_lengths_over_max_kl_only_the_worst_is_told():
     found = verdict(forced(about(0.03), about(0.05), about(0.04)), max_kl=0.01)
     assert found.reasons == [note("over_max_kl", length=1024, found=found.worst.kl.value, allowed=0.01)]

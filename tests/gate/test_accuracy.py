@@ -52,6 +52,15 @@ def test_drift_fails_when_it_has_clearly_grown_or_is_over_max_kl(before, after, 
     assert gated(side(before), side(after)) == expected
 
 
+def test_a_mean_that_is_over_max_kl_by_no_more_than_chance_is_inconclusive():
+    """A healthy FP8 cache measured so on an H100 with 512 tokens, and 0.018 with 3,072."""
+    candidate = side(about(0.0222, spread=0.4))
+    found = gate(side(0.017), candidate, GateRules(metrics=["output_throughput"]))
+    (check,) = (each for each in found.checks if each.outcome != "pass")
+    assert (found.exit_code, check.detail.causes[0].code) == (ExitCode.INCONCLUSIVE, "maybe_over_max_kl")
+    assert not candidate.rows[0].contends
+
+
 def test_a_candidate_that_asks_for_fp8_is_held_only_to_max_kl():
     assert gated(side(0.0007, "bf16"), side(0.017)) == []
     assert gated(side(0.0007, "bf16"), side(0.04)) == ["barred"]

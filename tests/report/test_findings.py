@@ -7,6 +7,7 @@ import msgspec
 import pytest
 from chosen import times
 from frozen import RUNS
+from predictions import about, forced, verdict
 from simulated import traffic
 
 from attnsweep.accuracy.outputs import OutputVerdict
@@ -167,10 +168,62 @@ def test_a_real_run_has_three_findings_and_the_profiles_cause():
     assert run_title(results) == "FlashAttention 3 vs FlashInfer with an FP8 cache on qwen3-30b-a3b"
 
 
+def test_a_gap_that_the_profiles_leave_open_is_given_its_shorter_step_and_no_cause():
+    analysis = analyse(open_results(RUNS / "moe"))
+
+    def detail(**step):
+        gaps = [
+            (pair, replace(gap, mix_ms=1.0, mean_step=replace(gap.mean_step, **step)))
+            for pair, gap in analysis.token_gaps
+        ]
+        return findings(replace(analysis, token_gaps=gaps))[0].detail
+
+    assert "ms less for the average step, all of it attention, though the profiles do not" in detail()
+    assert "cause" not in detail()
+    assert detail(range_ms=(-1.0, 1.0)).startswith("The profiles do not show why.")
+
+
 def test_measured_accuracy_is_a_finding_with_its_interval():
-    *_, accuracy = found(open_results(RUNS.parent / "format-4" / "turns"))
-    assert "a q8_0 cache is within the limit" in accuracy.claim
+    _, accuracy, _ = found(open_results(RUNS.parent / "format-4" / "turns"))
+    assert "a q8_0 cache measured within the limit" in accuracy.claim
     assert "is 0.0026 (95% CI 0.0001 to 0.0750)" in accuracy.claim
+    assert "the limit is 0.022, which lies inside that interval" in accuracy.detail
+
+
+def drifting(**by_backend):
+    """From the KL after each long prompt. Short ones have half of it."""
+    outputs = {name: verdict(forced([kl / 2 for kl in kls], kls)) for name, kls in by_backend.items()}
+    rows = (
+        at(load, backend(name), 1, cell={"output": output})
+        for load in (1, 8)
+        for name, output in outputs.items()
+    )
+    return found(chosen.table(*rows))
+
+
+def test_backends_drift_is_compared_prompt_by_prompt():
+    usual = [0.002, 0.02, 0.004, 0.016, 0.008, 0.01]  # which differ far more than the backends do
+    higher = [kl + more for kl, more in zip(usual, about(0.002), strict=True)]
+    _, paired, _ = drifting(flash_attn=usual, flashinfer=higher)
+    assert "after 1,024 tokens is 0.0100 under FlashAttention and 0.0120 under FlashInfer" in paired.claim
+    assert "significantly higher under FlashInfer than under FlashAttention." in paired.detail
+    assert "After 512 tokens, the KL divergence is 0.0050 to 0.0060." in paired.detail
+    _, shuffled, _ = drifting(flash_attn=usual, flashinfer=sorted(higher))
+    assert "do not differ significantly" in shuffled.detail
+
+
+def test_a_mean_that_may_be_over_the_limit_by_chance_is_not_called_too_inaccurate():
+    speed, accuracy, _ = drifting(flash_attn=about(0.017), flashinfer=about(0.0222, spread=0.4))
+    assert "FlashInfer is not shown to be accurate enough to recommend" in accuracy.detail
+    assert speed.caveat == "FlashInfer is maybe over max_kl."
+    assert (
+        "FlashInfer is too inaccurate" in drifting(flash_attn=about(0.017), flashinfer=about(0.03))[1].detail
+    )
+
+
+def test_loads_at_which_neither_side_wins_are_named():
+    run = two_backends({1: (1, 1), 8: (1, 1), 32: (1, 1), 256: (1.1, 1)})
+    assert "equal within 1% at concurrency 1, 8 and 32." in found(run)[0].detail
 
 
 def test_a_simulated_speed_up_says_so_and_a_caveat_is_said_once():
@@ -209,7 +262,8 @@ def test_a_setting_that_is_off_is_named_last():
         at(8, {"speculation": "on", "cuda_graphs": "off"}, 2),
     )
     analysis = analyse(chosen.table(*rows))
-    assert choice(analysis.results, analysis.answers[0]).claim.endswith("use CUDA graphs and no speculation.")
+    claim = choice(analysis.results, analysis.answers[0]).claim
+    assert claim.endswith("use the configuration with CUDA graphs and no speculation.")
 
 
 def test_a_users_label_keeps_its_case():

@@ -1,15 +1,15 @@
 """How far a server's predictions lie from the reference's, at each length of prompt."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from attnsweep.accuracy.divergence import Floats, Top, least_kl, same_context
 from attnsweep.schema.accuracy import Context, Method, Probes, Reply
-from attnsweep.stats.intervals import ALPHA, Variance
+from attnsweep.stats.intervals import ALPHA, Variance, range_of_mean
 
 METHODS = {"decode": "forced decoding", "prefill": "prefill only", "greedy": "until completions part"}
 _NEAR = 5  # a token is near the top if it is among so many
@@ -53,6 +53,7 @@ class Drift:
     prompts: int
     tokens: int
     mean_kl: Mean
+    kl_by_prompt: Mapping[int, float] = field(default_factory=dict, compare=False, repr=False)
     p99_kl: float
     same_top: Mean  # the share of steps with the same likeliest token
     loss_increase: Mean | None  # in nats a token
@@ -86,6 +87,13 @@ class Drift:
         return Figure(*(math.exp(min(each, _WIDEST_LOG)) for each in logs))
 
 
+def drifts_further(one: Drift, other: Drift, among: int) -> bool | None:
+    """Significantly, prompt by prompt, allowing for every pair `among` so many. None with too few prompts."""
+    gaps = [kl - other.kl_by_prompt[at] for at, kl in one.kl_by_prompt.items() if at in other.kl_by_prompt]
+    found = range_of_mean(gaps, 1 - ALPHA / math.comb(among, 2))
+    return found[0] > 0 if found else None
+
+
 class _Prompt(NamedTuple):
     kl: Floats
     same_top: Floats
@@ -108,8 +116,9 @@ def drifts(own: Probes, reference: Probes) -> list[Drift]:
 
 
 def _drift(own: Context, reference: Context, method: Method) -> Drift | None:
-    pairs = zip(own.replies, reference.replies, strict=False)
-    if not (prompts := [found for pair in pairs if (found := _compared(*pair))]):
+    pairs = enumerate(zip(own.replies, reference.replies, strict=False))
+    numbered = {at: found for at, pair in pairs if (found := _compared(*pair))}
+    if not (prompts := list(numbered.values())):
         return None
     kl = [each.kl for each in prompts]
     loss: Mean | None = Mean.of([each.loss_increase for each in prompts])
@@ -126,6 +135,7 @@ def _drift(own: Context, reference: Context, method: Method) -> Drift | None:
         prompts=len(prompts),
         tokens=sum(map(len, kl)),
         mean_kl=Mean.of(kl),
+        kl_by_prompt={at: float(each.kl.mean()) for at, each in numbered.items()},
         p99_kl=float(np.percentile(np.concatenate(kl), 99)),
         same_top=Mean.of([each.same_top for each in prompts]),
         loss_increase=loss,

@@ -11,8 +11,13 @@ from attnsweep.schema.accuracy import Probes
 from attnsweep.schema.notes import Note, note
 from attnsweep.schema.suite import Checks
 
-OVER_MAX_KL = "over max_kl"
-_BARS = {"over_max_kl": OVER_MAX_KL, "retrieval_lost": "worse at retrieval", "task_lost": "worse at a task"}
+OVER_MAX_KL, MAYBE_OVER_MAX_KL = "over max_kl", "maybe over max_kl"
+_BARS = {
+    "over_max_kl": OVER_MAX_KL,
+    "maybe_over_max_kl": MAYBE_OVER_MAX_KL,
+    "retrieval_lost": "worse at retrieval",
+    "task_lost": "worse at a task",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +36,11 @@ class OutputVerdict:
     def bars(self) -> list[str]:
         """Why it is never recommended, though it works."""
         return list(dict.fromkeys(_BARS[each.code] for each in self.reasons if each.code in _BARS))
+
+    @property
+    def is_barred_in_doubt(self) -> bool:
+        """Its mean KL is over the limit, but by no more than the choice of prompts may account for."""
+        return self.bars == [MAYBE_OVER_MAX_KL]
 
     @property
     def worst(self) -> Drift | None:
@@ -99,12 +109,21 @@ def _script_and_floor(
     return script, drifts(again, script) if again else []
 
 
+def _over_the_limit(drift: Sequence[Drift], max_kl: float) -> list[Note]:
+    """Of the worst length, among those that are significantly over it if any is."""
+
+    def is_clear(each: Drift) -> bool:
+        return each.kl.low is None or each.kl.low > max_kl
+
+    if not (over := [each for each in drift if each.kl.value > max_kl]):
+        return []
+    worst = max(over, key=lambda each: (is_clear(each), each.kl.value))
+    code = "over_max_kl" if is_clear(worst) else "maybe_over_max_kl"
+    return [note(code, length=worst.prompt_len, found=worst.kl.value, allowed=max_kl)]
+
+
 def _shortfalls(drift: Sequence[Drift], flipped: Sequence[Flips], checks: Checks) -> list[Note]:
-    over = [each for each in drift if each.kl.value > checks.max_kl]
-    found = [
-        note("over_max_kl", length=each.prompt_len, found=each.kl.value, allowed=checks.max_kl)
-        for each in sorted(over, key=lambda each: each.kl.value)[-1:]
-    ]
+    found = _over_the_limit(drift, checks.max_kl)
     for each in (each for each in flipped if each.is_clear_loss):
         counts = {"lost": each.lost, "gained": each.gained, "total": each.questions}
         found.append(

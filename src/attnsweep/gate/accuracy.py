@@ -43,12 +43,12 @@ def _is_like(before: Drift, after: Drift) -> bool:
 
 def _bar(row: Row) -> Check:
     output = row.cell.output
-    worst = output.worst if output.bars == [OVER_MAX_KL] else None
+    worst = output.worst if output.bars == [OVER_MAX_KL] or output.is_barred_in_doubt else None
     return Check(
         cell=row.cell.name,
         point=row.point,
         metric=KL if worst else "accuracy",
-        outcome="over limit",
+        outcome="inconclusive" if output.is_barred_in_doubt else "over limit",
         candidate=worst.kl.value if worst else None,
         limit=output.max_kl,
         detail=note("barred", "", *output.reasons),

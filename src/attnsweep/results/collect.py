@@ -106,13 +106,13 @@ def _cell_result(cell: Cell, group: list[Stored], output: OutputVerdict, probes:
     launches = [stored.launch for stored in group]
     shown = next((launch for launch in launches if launch.effective), launches[0])
     notes = [quoted(each.launch.failure.describe(each.log_name)) for each in group if each.launch.failure][:1]
+    if output.verdict in ("incorrect", "inaccurate"):  # early, since the terminal has room for few
+        notes.append(note(output.verdict, "", *output.reasons))
     findings = {(f.severity, f.setting): f for launch in reversed(launches) for f in launch.findings}
     notes += [quoted(finding.message) for finding in findings.values()]
     notes += dict.fromkeys(each for launch in launches for each in launch.notes)
     notes += dict.fromkeys(each for probed in probes for each in probed.notes)
     notes += _profile_notes(launches)
-    if output.verdict in ("incorrect", "inaccurate"):
-        notes.append(note(output.verdict, "", *output.reasons))
     for setting in sorted(shown.effective.keys() - {"kv_capacity_tokens"}):
         values = {launch.effective[setting].value for launch in launches if setting in launch.effective}
         if len(values) > 1:

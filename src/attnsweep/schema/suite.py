@@ -100,7 +100,7 @@ class Checks(Struct, frozen=True, kw_only=True):
     """A runner's `accuracy`: how output is probed, and how far from the reference's it may be."""
 
     enabled: bool = True
-    max_kl: float = 0.022  # between a healthy FP8 cache, at up to 0.017, and 5% more perplexity, at 0.027
+    max_kl: float = 0.022  # between a healthy FP8 cache, at about 0.017, and 5% more perplexity, at 0.027
     tasks: list[str] = []
     task_questions: int | None = None
     prompts: int = 32

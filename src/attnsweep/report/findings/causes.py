@@ -6,7 +6,7 @@ from attnsweep.profiling.attribution import TokenGap
 from attnsweep.profiling.causes import main_cause
 from attnsweep.report.analysis import Analysis
 from attnsweep.report.findings.phrases import opening, place, sides
-from attnsweep.report.findings.steps import ALL_SHARE, MOST_SHARE, cause_clause
+from attnsweep.report.findings.steps import ALL_SHARE, MOST_SHARE, cause_clause, made_of, more_or_less
 
 _EVICTS_BY = 0.1  # of all prompt tokens
 
@@ -15,19 +15,23 @@ def cause(analysis: Analysis, effect: Effect) -> str:
     """Of the largest significant difference that has a known cause."""
     gaps = {id(pair): gap for pair, gap in analysis.token_gaps}
     wins = sorted([*effect.wins, *effect.losses], key=lambda each: -each.ratio.value)
+    profiled = [(found, gap) for found in wins if (gap := gaps.get(id(found.pair)))]
+
+    def located(found: Gain, said: str) -> str:
+        if len(wins) == 1:
+            return opening(said)
+        # Where one side has all the wins, the largest has just been named.
+        is_named = found is wins[0] and not (effect.wins and effect.losses)
+        return f"There, {said}" if is_named else opening(f"{place(analysis.results, found.other)}, {said}")
+
     for found in wins:
         gap = gaps.get(id(found.pair))
         if why := _lack_of_cache(found) or (gap and _from_profiles(found, gap)):
-            if len(wins) == 1:
-                return f"The {why}."
-            # Where one side has all the wins, the largest has just been named.
-            is_named = found is wins[0] and not (effect.wins and effect.losses)
-            return (
-                f"There, the {why}."
-                if is_named
-                else opening(f"{place(analysis.results, found.other)}, the {why}.")
-            )
-    return "The profiles do not show why." if any(id(each.pair) in gaps for each in wins) else ""
+            return located(found, f"the {why}.")
+    for found, gap in profiled:
+        if partly := _shorter_step(found, gap):
+            return located(found, partly)
+    return "The profiles do not show why." if profiled else ""
 
 
 def _lack_of_cache(found: Gain) -> str:
@@ -45,9 +49,24 @@ def _lack_of_cache(found: Gain) -> str:
     return ""
 
 
+def _is_ahead(found: Gain, gap: TokenGap) -> bool:
+    return gap.other.cell.name == found.other.cell.name
+
+
 def _from_profiles(found: Gain, gap: TokenGap) -> str:
-    is_ahead = gap.other.cell.name == found.other.cell.name
+    is_ahead = _is_ahead(found, gap)
     return profiled_cause(gap, sides(found)[not is_ahead], is_ahead=is_ahead)
+
+
+def _shorter_step(found: Gain, gap: TokenGap) -> str:
+    """What is left to say where TPOT is too noisy to be explained, as on a saturated server."""
+    step, is_ahead = gap.mean_step, _is_ahead(found, gap)
+    if not (step.range_ms and step.cause) or (step.gap_ms < 0) != is_ahead or gap.turns_elsewhere:
+        return ""
+    return (
+        f"{sides(found)[not is_ahead]} takes {more_or_less(step.gap_ms)} for the average step, "
+        f"{made_of(step)}, though the profiles do not account for the whole gap."
+    )
 
 
 def profiled_cause(gap: TokenGap, name: str, *, is_ahead: bool) -> str:

@@ -6,12 +6,13 @@ from attnsweep.base.groups import grouped
 from attnsweep.base.text import counted, series
 from attnsweep.compare.winners import Answer
 from attnsweep.report.document import Finding
-from attnsweep.report.findings.accuracy import cost_in_accuracy
+from attnsweep.report.findings.accuracy import cost_in_accuracy, not_recommended
 from attnsweep.report.findings.phrases import (
     better,
     described,
     held,
     listing,
+    named_axis,
     named_place,
     opening,
     place,
@@ -30,7 +31,8 @@ _MOST_NAMED = 2
 def choice(results: Results, answer: Answer, led_by_others: Sequence[Answer] = ()) -> Finding:
     """`led_by_others` are the answers at those of its workload's loads where it is not among the best."""
     leader = answer.leader
-    name = described(leader.cell, varied(results), results.cells)
+    name = described(leader.cell, axes := varied(results), results.cells)
+    name = "the configuration with " * (len(axes) > 1 and not named_axis(axes)) + name
     where = opening(named_place(results, leader))
     if len(results.cells) == 1:
         return Finding(f"{where}, the server {_figures(results, answer)}", caveat=" ".join(_doubts(answer)))
@@ -119,7 +121,7 @@ def _accuracy(results: Results, answer: Answer) -> Iterator[str]:
         yield cost_in_accuracy(answer.leader.cell)
     if barred := answer.barred:
         rivals, are = _rivals(results, barred, answer.leader), "are" if barred[1:] else "is"
-        yield opening(f"{rivals} measured faster, but {are} too inaccurate to recommend.")
+        yield opening(f"{rivals} measured faster, but {are} {not_recommended(row.cell for row in barred)}.")
 
 
 def _doubts(answer: Answer) -> Iterator[str]:

@@ -15,7 +15,8 @@ from attnsweep.schema.metrics import metric_title
 from attnsweep.schema.notes import sentences
 from attnsweep.stats.intervals import EQUAL_WITHIN, USEFUL_LAUNCHES
 
-_MOST_LISTED = 2
+_MOST_LISTED, _MOST_NUMBERED = 2, 4
+_AT_CONCURRENCY = "at concurrency "
 
 
 def claim(results: Results, effect: Effect) -> str:
@@ -94,9 +95,14 @@ def _from_least_to_most(results: Results, axis: str, least: Gain, most: Gain) ->
 
 
 def _places(results: Results, gains: Sequence[Gain], joined: str = "and") -> str:
-    if len(gains) > _MOST_LISTED:
-        return f"at {len(gains)} loads"
-    return series([place(results, each.other) for each in gains], joined)
+    at = {each.other.point: each.other for each in gains}
+    rows = [at[point] for point in results.points if point in at]
+    if len(rows) > 1 and len(rows) == len(results.points):
+        return "at every load" if joined == "and" else "at any load"
+    said = [place(results, row) for row in rows]
+    if len(rows) <= _MOST_NUMBERED and all(each.startswith(_AT_CONCURRENCY) for each in said):
+        return _AT_CONCURRENCY + series([each.removeprefix(_AT_CONCURRENCY) for each in said], joined)
+    return series(said, joined) if len(rows) <= _MOST_LISTED else f"at {len(rows)} loads"
 
 
 def _new_wins(first: Effect, other: Effect) -> list[Gain]:
@@ -141,7 +147,9 @@ def doubts(results: Results, effects: Sequence[Effect]) -> list[str]:
     flagged = grouped(
         ((sides(each)[0], series(each.other.flags)), each) for each in gains if each.other.flags
     )
-    said += [opening(f"{name} is {flags} {_places(results, own)}.") for (name, flags), own in flagged.items()]
+    for (name, flags), own in flagged.items():
+        is_of_the_cell = own[0].other.flags == own[0].other.cell.output.bars
+        said.append(opening(f"{name} is {flags}{'' if is_of_the_cell else f' {_places(results, own)}'}."))
     simulated = [each.other.cell for each in gains if each.other.cell.acceptance == SIMULATED]
     if simulated and not effects[0].rests_on_simulation:
         lengths = series(

@@ -6,7 +6,7 @@ from dataclasses import replace
 from attnsweep.compare.effects import Effect, Gain, is_of_the_backends, reversing
 from attnsweep.report.analysis import Analysis
 from attnsweep.report.document import Finding
-from attnsweep.report.findings.accuracy import accuracy_finding
+from attnsweep.report.findings.accuracy import accuracy_finding, measured_drifts, not_recommended
 from attnsweep.report.findings.causes import cause
 from attnsweep.report.findings.effects import claim, doubts, exceptions, figures, reversal
 from attnsweep.report.findings.engines import rankings
@@ -33,9 +33,9 @@ def findings(analysis: Analysis) -> list[Finding]:
     engines = rankings(analysis, chosen[0][0]) if chosen else []
     found = [_finding(analysis, own, start) for own in chosen[: _MOST - len(accuracy) - len(engines)]]
     found[1:1] = engines
-    if chosen and len(found) + len(accuracy) < _FEWEST:
-        found += _latency(results, chosen[0][0])
-    return _each_caveat_once([*found, *accuracy])
+    latency = _latency(results, chosen[0][0]) if chosen and len(found) + len(accuracy) < _FEWEST else []
+    last = [*accuracy, *latency] if measured_drifts(results) else [*latency, *accuracy]
+    return _each_caveat_once([*found, *last])
 
 
 def findings_on(analysis: Analysis, axes: Sequence[str]) -> list[Finding]:
@@ -77,7 +77,7 @@ def _claims(results: Results, effect: Effect, start: CellResult, depends_on: Seq
     axes = [axis for axis in effect.context if axis in named]
     said = [claim(results, effect)]
     if barred := next((each for each in (*effect.wins, *effect.losses) if each.other.cell.output.bars), None):
-        said[0] += f" But {sides(barred)[0]} is too inaccurate to recommend."
+        said[0] += f" But {sides(barred)[0]} is {not_recommended([barred.other.cell])}."
     if effect.axis == "speculation":
         needed, had = breaking_even(results, effect)
         # A speed that a simulated acceptance decides is no finding, but the length that it needs is.
@@ -102,12 +102,12 @@ def _latency(results: Results, effect: Effect) -> list[Finding]:
 
 def _of_latency(found: Gain) -> str:
     found, name = found if found.ratio.value >= 1 else found.turned(), metric_title(found.metric)
+    slower = having(found.pair.contrast.axis, found.base.cell, [found.other.cell])
     if found.is_won:
-        slower = having(found.pair.contrast.axis, found.base.cell, [found.other.cell])
         return f"with {slower} the {name} is {gain(found.ratio, 'higher')}."
     if found.ratio.finding == "equal":
         return f"the {name} is equal within {EQUAL_WITHIN:.0%}."
-    return f"the {name} does not differ significantly."
+    return f"with {slower} the {name} measured {gain(found.ratio, 'higher')}, which is not significant."
 
 
 def _each_caveat_once(found: Sequence[Finding]) -> list[Finding]:

@@ -104,9 +104,14 @@ def listing(names: Sequence[str], joined: str = "and") -> str:
     return f", {joined} ".join(names) if any(" and " in each for each in names) else series(names, joined)
 
 
+def named_axis(axes: Sequence[str]) -> str | None:
+    """The one whose value can stand as a configuration's name."""
+    return next((axis for axis in ("attention", "engine") if axis in axes), None)
+
+
 def described(cell: CellResult, axes: Sequence[str], among: Sequence[CellResult] = ()) -> str:
     """Such as "FlashInfer with an FP8 cache and CUDA graphs"."""
-    lead = next((axis for axis in ("attention", "engine") if axis in axes), None)
+    lead = named_axis(axes)
     rest = held(cell, [axis for axis in axes if axis != lead])
     if lead:
         said = f"{having(lead, cell, among)} {rest}".strip()

@@ -8,7 +8,7 @@ from attnsweep.base.text import series
 from attnsweep.compare.effects import Effect, Gain
 from attnsweep.gate.releases import release_caveats
 from attnsweep.report.document import Block, Finding, Findings
-from attnsweep.report.findings.accuracy import accuracy_finding, kl_figure
+from attnsweep.report.findings.accuracy import accuracy_finding, has_fp8_cache, measured_drifts
 from attnsweep.report.findings.causes import cause
 from attnsweep.report.findings.effects import claim, doubts, nearest_win
 from attnsweep.report.findings.engines import Side, ranking
@@ -155,44 +155,23 @@ def _fp8_elsewhere(parts: Sequence[Part]) -> list[Finding]:
     return [replace(found, detail=f"{found.detail} This is from {part.folder}.".lstrip())]
 
 
-def _drifting(part: Part) -> list[CellResult]:
-    """Its FP8 cells whose accuracy was measured, and that differ in nothing but the backend."""
-    start = part.analysis.effects.start
-    cells = [
-        cell
-        for cell in {row.cell.name: row.cell for row in part.results.rows if row.ranked}.values()
-        if _is_fp8(cell.labels.get("kv_cache", ""))
-        and cell.output.worst
-        and cell.output.verdict != "reference"
-    ]
-    alike = grouped((frozenset((cell.labels | {"attention": ""}).items()), cell) for cell in cells)
-    return alike[min(alike, key=lambda labels: len(labels - start.labels.items()))] if cells and start else []
-
-
-def _kl(cell: CellResult) -> float:
-    """At the length of prompt at which it is largest."""
-    return max(each.kl.value for each in cell.output.drift)
-
-
 def _accuracy(lead: Part, parts: Sequence[Part]) -> list[Finding]:
-    measured = [part for part in (lead, *parts) if _drifting(part)]
-    part = max(measured, key=lambda each: (each.model == lead.model, each.host == lead.host), default=lead)
-    cells = _drifting(part)
-    worst = max(cells, key=_kl, default=part.analysis.effects.start)
-    found = accuracy_finding(part.results, worst) if worst else []
-    if not (cells and found):
-        return found
-    kls = [
-        kl_figure(_kl(cell)) + (f" under {backend_name([cell], cells)}" if "attention" in cell.labels else "")
-        for cell in cells
+    measured = [
+        part
+        for part in (lead, *parts)
+        if any(has_fp8_cache(cell) for cell, _ in measured_drifts(part.results))
     ]
-    said = f"With an FP8 cache, the KL divergence of {part.model} from the reference is {series(kls)}."
+    part = max(measured, key=lambda each: (each.model == lead.model, each.host == lead.host), default=lead)
+    start = part.analysis.effects.start
+    found = accuracy_finding(part.results, start, part.model) if start else []
+    if not (measured and found):
+        return found
     caveats = [
         found[0].caveat,
         f"This is from {part.folder}, on {part.host}." * (part is not lead),
         f"The cost for {lead.model} was not measured, and may differ." * (part.model != lead.model),
     ]
-    return [Finding(said, f"{found[0].claim} {found[0].detail}", " ".join(filter(None, caveats)))]
+    return [replace(found[0], caveat=" ".join(filter(None, caveats)))]
 
 
 def _releases(lead: Part, hosts: Sequence[tuple[Part, Effect]]) -> Iterator[Finding]:

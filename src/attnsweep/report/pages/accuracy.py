@@ -63,7 +63,7 @@ def _findings(results: Results) -> Iterator[str]:
     compared = [cell for cell in ranked.values() if cell.output.verdict in ("passed", "inaccurate")]
     passed = [cell for cell in compared if not cell.output.bars]
     for cell in (cell for cell in compared if cell.output.bars):
-        yield f"{title(cell)} is never recommended: {'; '.join(sentences(cell.output.reasons))}."
+        yield f"{title(cell)} is not recommended: {'; '.join(sentences(cell.output.reasons))}."
     drifts = [(cell, worst) for cell in passed if (worst := cell.output.worst)]
     if drifts:
         cell, worst = max(drifts, key=lambda each: each[1].kl.value)
@@ -73,8 +73,8 @@ def _findings(results: Results) -> Iterator[str]:
             else "Every configuration that is ranked and was compared"
         )
         yield (
-            f"{which} is within max_kl, which is {cell.output.max_kl:g}. The largest KL is that of "
-            f"{title(cell)}: {kl_with_interval(worst.kl)}, after {worst.prompt_len:,} tokens."
+            f"{which} has a mean KL within max_kl, which is {cell.output.max_kl:g}. Of those, the largest is "
+            f"that of {title(cell)}: {kl_with_interval(worst.kl)}, after {worst.prompt_len:,} tokens."
         )
     if references := [title(cell) for cell in results.cells if cell.output.verdict == "reference"]:
         yield f"The reference is {' or '.join(references)}."

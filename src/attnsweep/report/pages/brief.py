@@ -52,7 +52,7 @@ def brief(analysis: Analysis) -> Section:
         left -= _TABLE_HEAD + len(table.rows)
     if problems:
         blocks.append(Code("\n".join(_fitted(problems, left, needed))))
-    return Section(_clipped(run_title(results), _COLUMNS), blocks, level=1)
+    return Section("".join(_wrapped(run_title(results), 1)), blocks, level=1)
 
 
 def _advice(results: Results, answer: Answer) -> list[str]:
