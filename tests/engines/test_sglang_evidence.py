@@ -1,6 +1,6 @@
-"""The logs in data/logs/sglang are a real SGLang 0.5.23's on a CPU, with other paths and some lines cut.
+"""The logs in data/logs/sglang are a real SGLang 0.5.23's, with other paths and some lines cut.
 
-What only a GPU would log is made up here, from the wordings in SGLang's source.
+One is from an H100, and the rest from a CPU. What else a GPU would log is made up from SGLang's source.
 """
 
 import sys
@@ -74,6 +74,13 @@ def test_a_real_log_shows_what_ran_and_its_stop_is_no_failure():
     assert (found.engine, found.status) == ("sglang", "ok")
     assert ran(REAL).items() >= expected.items()
     assert findings(REAL, attention="torch_native", kv_cache="bf16", cuda_graphs="off") == {}
+
+
+def test_a_real_gpus_log_shows_its_backend_cache_and_graphs():
+    text = (LOGS / "h100-fa3-fp8.log").read_text()
+    expected = {"attention": "flash_attn", "flash_attn_version": "3", "kv_cache": "fp8", "kv_scales": "none"}
+    assert ran(text).items() >= (expected | {"cuda_graphs": "full", "prefill_graphs": "off"}).items()
+    assert explain(Log.parse(text), "server.log").status == "ok"
 
 
 def test_a_ranks_prefix_changes_nothing():
