@@ -11,14 +11,17 @@ import textwrap
 from collections.abc import Callable
 from pathlib import Path
 
+from attnsweep.accuracy.drift import Drift, drifts_further
 from attnsweep.compare.contrasts import Comparison, compare
 from attnsweep.profiling.attribution import explained_pairs
+from attnsweep.report.findings.accuracy import kl_with_interval
 from attnsweep.results.sources import open_results
 from attnsweep.results.table import Results
 
 ROOT = Path(__file__).parents[1]
-THROUGHPUT, MATRIX = "output_throughput", "h100-0.36.0-matrix"
-_SIDES = (("flashinfer", "flash_attn"), ("fp8", "bf16"), ("0.36.0", "0.35.0"))
+THROUGHPUT = "output_throughput"
+MATRIX, FRONTIER, ACCURACY = (f"h100-0.36.0-{name}" for name in ("matrix", "frontier", "accuracy"))
+_SIDES = (("flashinfer", "flash_attn"), ("flashinfer", "flash_attn4"), ("fp8", "bf16"), ("0.36.0", "0.35.0"))
 MARKED = re.compile(r"(<!-- figures: ([\w-]+) -->\n).*?(<!-- end -->)", re.S)
 
 
@@ -38,9 +41,9 @@ def pair_at(run: str, axis: str, point: str, **labels: str) -> Comparison:
         pair
         for pair in pairs(run)
         if (pair.contrast.axis, pair.rows[0][0].point) == (axis, point)
+        and (pair.contrast.value, pair.contrast.base) in _SIDES
         and labels.items() <= pair.rows[0][0].cell.labels.items()
     )
-    assert (found.contrast.value, found.contrast.base) in _SIDES
     return found
 
 
@@ -79,9 +82,14 @@ def backends() -> str:
         chat, long = (lead(at(point, **labels), verdict) for point in ("chat/c32", "long/c8"))
         return f"{chat} on short prompts, and by {long} on long ones"
 
+    busy, busiest = (pair_at(FRONTIER, "attention", f"chat/c{load}") for load in (128, 256))
+    assert busy.ratios[THROUGHPUT].finding == "undecided", "reword the README on concurrency 128"
     return bullets(
         "**With an FP8 KV cache, the two are close.** On short prompts they are within 1%, at concurrency "
         f"1 as well as 32. On long prompts FlashAttention is faster by {lead(at('long/c8'), 'worse')}.",
+        "**With FP8 under very heavy load, use FlashInfer.** On short prompts "
+        f"[at concurrency 256](reports/{FRONTIER}/report.md) it is faster by {lead(busiest, 'better')}. "
+        "At 128, its lead is not significant.",
         "**With FP8 and n-gram speculation, use FlashAttention.** It is faster by "
         f"{both('worse', speculation='ngram')}.",
         f"**With a bf16 cache, use FlashAttention.** It is faster by {both('worse', kv_cache='bf16')}.",
@@ -93,7 +101,6 @@ def backends() -> str:
 def earlier() -> str:
     at = functools.partial(pair_at, "h100-0.36.0-releases", point="chat/c32")
     graphs, eager = (at("version", attention="flash_attn", cuda_graphs=each) for each in ("on", "off"))
-    busiest = pair_at("h100-frontier", "attention", "chat/c256")
     few, many = (pair_at("h100-agents", "attention", f"agent/c{n}", kv_cache="fp8") for n in (12, 24))
     assert eager.verdict(THROUGHPUT) == "worse", "reword the README on 0.36 without graphs"
     slower = eager.ratios[THROUGHPUT]
@@ -103,11 +110,9 @@ def earlier() -> str:
         "concurrency 32. [From 0.35 to 0.36](reports/h100-0.36.0-releases/report.md), FlashAttention gained "
         f"{lead(graphs, 'better')} with CUDA graphs, and lost {loss:.1f}% ({least:.1f} to {most:.1f}%) "
         "without them.",
-        "**Heavier loads have been measured only on 0.35,** so measure your own. Those runs had torch 2.11, "
-        "though that release is built for 2.14. "
-        f"With FP8, FlashInfer was faster by {lead(busiest, 'better')} at concurrency 256, "
-        f"and by {lead(many, 'better')} for 24 agents with long contexts. For 12 agents, FlashAttention was "
-        f"faster by {lead(few, 'worse')}.",
+        "**Agents with long contexts have been measured only on 0.35,** and with torch 2.11, though that "
+        f"release is built for 2.14. With FP8, FlashInfer was faster by {lead(many, 'better')} for 24 "
+        f"agents, and FlashAttention by {lead(few, 'worse')} for 12.",
     )
 
 
@@ -129,6 +134,28 @@ def fp8_gains() -> str:
         f"faster by {eager}.",
         "**FP8 gains most when the bf16 cache is too small.** For the 24 agents on 0.35, whose contexts fit "
         f"only the FP8 cache, it gave {evicts} the throughput.",
+    )
+
+
+def fp8_costs() -> str:
+    drift = {cell.labels["attention"]: cell.output.drift for cell in published(ACCURACY).cells}
+    (short, long), (_, highest) = drift["flash_attn4"], drift["flashinfer"]
+    assert drifts_further(highest, long, len(drift)), "reword the README on which backend drifts more"
+    assert not drifts_further(drift["flashinfer"][0], short, len(drift)), "reword the README on short prompts"
+
+    def cost(found: Drift) -> str:
+        value, low, high = (100 * ((each or math.nan) - 1) for each in found.perplexity_ratio or ())
+        return (
+            f"the likeliest next token changed at {1 - found.top1_agreement.value:.0%} of steps, perplexity "
+            f"rose by {value:.1f}% ({low:.1f} to {high:.1f}%), and the KL divergence was "
+            f"{kl_with_interval(found.kl)}"
+        )
+
+    return bullets(
+        f"**After {short.prompt_len:,} tokens of prompt, the backends are alike.** With FlashAttention, "
+        f"{cost(short)}.",
+        f"**After {long.prompt_len:,} tokens the drift is about twice that, and larger with FlashInfer.** "
+        f"With FlashAttention, {cost(long)}. With FlashInfer, {cost(highest)}.",
     )
 
 
@@ -166,6 +193,7 @@ BLOCKS: dict[str, Callable[[], str]] = {
     "backends": backends,
     "earlier": earlier,
     "fp8-gains": fp8_gains,
+    "fp8-costs": fp8_costs,
     "widest-intervals": widest_intervals,
     "explained-gaps": explained_gaps,
 }

@@ -20,7 +20,8 @@ def test_the_published_reports_and_the_docs_figures_are_fresh(tmp_path):
         linked = set(re.findall(r"\]\(plots/([^)]+)\)", (folder / "report.md").read_text()))
         assert linked == {path.name for path in folder.glob("plots/*.png")}, f"{folder} {STALE}"
         assert (folder / "index.html").stat().st_size <= 3_000_000
-        assert sum(path.stat().st_size for path in folder.rglob("*")) < 10_000_000
+    kept = (path for path in REPORTS.rglob("*") if path.is_file() and path.suffix != ".svg")
+    assert sum(path.stat().st_size for path in kept) < 12_000_000
 
     for page, text in runpy.run_path(str(ROOT / "scripts" / "figures.py"))["fresh_pages"]().items():
         assert page.read_text() == text, f"{page} {STALE}"

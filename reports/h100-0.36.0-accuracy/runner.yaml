@@ -28,5 +28,4 @@ workloads:
 launches: 3
 accuracy:
   prompts: 16
-  long_prompts: 16
-  output_len: 32
+  long_prompts: 48
