@@ -148,6 +148,8 @@ def test_the_cost_in_accuracy_names_the_model_that_it_was_measured_on():
     found = about("KL divergence of tiny", MATRIX, trained)
     assert "0.0137 under FlashAttention 4 and 0.0172 under FlashInfer" in found.claim
     assert "The cost for m was not measured" in found.caveat
+    listed = [block for section in front(MATRIX, trained)[1:] for block in section.blocks]
+    assert sum("0.0172 under FlashInfer" in each for each in listed if isinstance(each, str)) == 1
 
 
 def test_releases_in_one_run_are_paired_and_those_of_separate_runs_are_not(charts):

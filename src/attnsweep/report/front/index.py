@@ -8,6 +8,7 @@ from urllib.parse import quote
 from attnsweep.compare.winners import headlines
 from attnsweep.report.analysis import Analysis
 from attnsweep.report.document import Block, Findings, Link, Section, bullets, filled
+from attnsweep.report.findings.accuracy import accuracy_finding, measured_drifts
 from attnsweep.report.findings.choice import choice
 from attnsweep.report.findings.effects import doubts
 from attnsweep.report.findings.opening import findings
@@ -70,7 +71,9 @@ def _entry(folder: str, analysis: Analysis) -> Entry:
     if results.unfinished:
         said = [sentence(results.unfinished)]
     elif chosen:
-        said = [findings(analysis)[0].claim, *doubts(results, chosen[0][:1])]
+        start = analysis.effects.start
+        accuracy = accuracy_finding(results, start) if start and measured_drifts(results) else []
+        said = [findings(analysis)[0].claim, *doubts(results, chosen[0][:1]), *(e.claim for e in accuracy)]
     else:
         said = [choice(results, each.answer).claim for each in headlines(analysis.answers)[:1]]
     return Entry(folder, run_title(results), " ".join(said), facts(results), results.started)

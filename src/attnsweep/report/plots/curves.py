@@ -63,8 +63,8 @@ def charts(results: Results) -> list[Block]:
         key = f"With under {_FEW_FOR_A_TAIL} requests a launch, a p99 is close to the slowest request." * few
         title, start = "How does each configuration fare as the load grows?", panels[0].settings["metric"]
         plots.append(Plot(title, "tail_latency", [Strip(panels)], key, said, {"metric": start}))
-    # Of one point, the bars say as much.
-    return [replace(plot, filed=len(results.points) > 1) for plot in plots]
+    # Of one load, the bars say as much.
+    return [replace(plot, filed=any(each.points[1:] for each in every)) for plot in plots]
 
 
 def _text(row: Row, *figures: str) -> str:

@@ -19,7 +19,10 @@ from attnsweep.stats.intervals import EQUAL_WITHIN, Estimate, inverse
 _MOST_PANELS, _MOST_PAIRS = 9, 48
 _THROUGHPUT = "output_throughput"
 _ALWAYS_SHOWN = 1.03  # so that a difference too small to matter looks small
-_LEADS = (2, 1.1, 1.05, 1.2, 1.5, 1.02, 5, 10, 3, 1.3, 1.01, 20, 100, 1.15, 1.04, 1.03, 1.005, 1.002, 1.001)
+_LEADS = (
+    *(2, 1.1, 1.05, 1.2, 1.5, 1.02, 5, 10, 3, 1.3, 1.01, 20, 100, 1.15),
+    *(1.04, 1.03, 1.07, 1.06, 1.005, 1.002, 1.001),
+)
 _TICKS = (
     (1.0, "equal"),
     *(
