@@ -187,7 +187,8 @@ def test_measured_accuracy_is_a_finding_with_its_interval():
     _, accuracy, _ = found(open_results(RUNS.parent / "format-4" / "turns"))
     assert "a q8_0 cache measured within the limit" in accuracy.claim
     assert "is 0.0026 (95% CI 0.0001 to 0.0750)" in accuracy.claim
-    assert "the limit is 0.022, which lies inside that interval" in accuracy.detail
+    assert "0.022, which lies inside that interval." in accuracy.detail
+    assert accuracy.detail.endswith("The reference's KV cache was f16.")
 
 
 def drifting(**by_backend):

@@ -8,6 +8,7 @@ from simulated import traffic
 
 from attnsweep.accuracy.drift import Drift, Mean
 from attnsweep.accuracy.outputs import OutputVerdict
+from attnsweep.compare.runs import upgrades
 from attnsweep.report.analysis import analyse
 from attnsweep.report.document import Findings, Table, to_markdown
 from attnsweep.report.findings import picture
@@ -97,7 +98,7 @@ def test_it_answers_from_the_newest_release_and_says_what_that_holds_for(charts)
 
 def test_another_run_says_where_the_other_backend_leads_unless_it_is_of_another_model_or_unfinished():
     drafting = run("drafting", *pair(0.8, speculation="ngram"))
-    found = about("in other runs", MATRIX, drafting)
+    found = about("other runs", MATRIX, drafting)
     assert "25% for FlashAttention 4 over FlashInfer, with n-gram speculation" in found.claim
     assert "The 25% is from drafting" in found.detail
     for other in (replace(drafting, model="another"), replace(drafting, unfinished=note("all_unsupported"))):
@@ -150,6 +151,18 @@ def test_the_cost_in_accuracy_names_the_model_that_it_was_measured_on():
     assert "The cost for m was not measured" in found.caveat
     listed = [block for section in front(MATRIX, trained)[1:] for block in section.blocks]
     assert sum("0.0172 under FlashInfer" in each for each in listed if isinstance(each, str)) == 1
+
+
+def test_a_release_is_not_credited_with_a_setting_that_the_runs_asked_for_differently():
+    def asking(version, prefix_cache):
+        found = served("flash_attn", 1, version)
+        asked = {"prefix_cache": prefix_cache}
+        cell = replace(found.cell, asked=asked, effective=found.cell.effective | asked)
+        return run(version, replace(found, cell=cell))
+
+    apart = [asking("0.35.0", "on"), asking("0.36.0", "off")]
+    assert [list(each.changes) for each in upgrades(apart)] == [[("flash_attn_version", "3", "4")]]
+    assert upgrades([*apart, run("both", *pair(1, "0.35.0", build="old"), *pair(1, build="new"))]) == []
 
 
 def test_releases_in_one_run_are_paired_and_those_of_separate_runs_are_not(charts):

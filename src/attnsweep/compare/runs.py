@@ -9,9 +9,9 @@ from itertools import pairwise, product
 from attnsweep.base.groups import grouped
 from attnsweep.compare.contrasts import ratio_of
 from attnsweep.results.comparability import (
-    effective_differences,
     row_differences,
     setting_differences,
+    unasked_differences,
     unlike,
 )
 from attnsweep.results.differences import Difference, what_differs
@@ -84,7 +84,8 @@ def by_release(results: Results) -> list[Results]:
 def upgrades(every: Sequence[Results]) -> list[Upgrade]:
     """For each step from one release to the next, by the two runs that have the most cells in common."""
     # A run of several releases sets them against each other on its own page.
-    single = (each for each in every if len(by_release(each)) == 1)
+    releases = [(each, {engine_version(piece) for piece in by_release(each)}) for each in every]
+    single = (each for each, own in releases if len(own) == 1)
     found = []
     for own in grouped((each.engine, each) for each in single).values():
         runs = grouped((engine_version(each) or "", each) for each in own)
@@ -93,6 +94,7 @@ def upgrades(every: Sequence[Results]) -> list[Upgrade]:
                 (_upgrade(*pair) for pair in product(runs[old], runs[new])), key=lambda each: len(each.shared)
             )
             for old, new in pairwise(sorted(runs, key=in_order))
+            if not any({old, new} <= together for _, together in releases)
         ]
     return [each for each in found if each.shared]
 
@@ -103,7 +105,7 @@ def _upgrade(old: Results, new: Results) -> Upgrade:
     cells = [cell for cell in new.cells if cell.effective and cell.name in before]
     changes = defaultdict(list)
     for cell in cells:
-        for each in effective_differences(before[cell.name], cell):
+        for each in unasked_differences(before[cell.name], cell):
             if each.name != _VERSION:
                 changes[each.name, each.old, each.new].append(cell)
     return Upgrade(old, new, dict(changes), cells)

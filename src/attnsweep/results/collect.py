@@ -50,6 +50,8 @@ def collect(run: Run, *, brief: bool = False) -> Results:
         if stored.launch.block is not None and counts:
             by_cell[stored.launch.cell].append(stored)
     probes = grouped((each.launch.cell, each.launch.probes) for each in run.launches if each.launch.probes)
+    launches = (stored.launch for stored in run.launches)
+    caches = {each.cell: cache.value for each in launches if (cache := each.effective.get("kv_cache"))}
     times = {each for stored in run.launches for each in _times(stored.launch)}
     turns = {time: at for at, time in enumerate(sorted(times))}
     rows, fixed = [], _fixed_flags(suite)
@@ -59,7 +61,8 @@ def collect(run: Run, *, brief: bool = False) -> Results:
             output = judge_output(own, probes.get(cell.reference or "", []), suite.checks)
             output = replace(output, script=None) if brief else output
             group = by_cell[cell.name]
-            result = replace(_cell_result(cell, group, output, own), fixed_flags=fixed)
+            result = _cell_result(cell, group, output, own)
+            result = replace(result, fixed_flags=fixed, reference_cache=caches.get(cell.reference or ""))
             alone = [each for each in run.launches if each.launch.alone and each.launch.cell == cell.name]
             rows += _with_alone(_rows(suite, result, group, turns, brief), suite, alone, turns)
     machines = list(

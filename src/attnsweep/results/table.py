@@ -83,6 +83,7 @@ class CellResult:
     dummy_weights: bool = False
     acceptance_length: float | None = None
     output: OutputVerdict = field(default_factory=lambda: OutputVerdict(verdict="not checked"))
+    reference_cache: str | None = None  # the KV cache of the server that its output was held against
     unverified: list[str] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
 

@@ -131,13 +131,16 @@ def _of_one(results: Results, cell: CellResult, drift: Drift) -> Iterator[str]:
     )
     yield f"{name} {verdict}: its KL divergence from the reference is {kl_figure(kl.value)}{interval}."
     inside = ", which lies inside that interval" * is_in_doubt
-    yield f"That is after {drift.prompt_len:,} tokens of prompt, and the limit is {output.max_kl:g}{inside}."
+    yield f"That is after {drift.prompt_len:,} tokens of prompt."
+    yield f"The limit is the runner's max_kl of {output.max_kl:g}{inside}."
     yield f"It picks the reference's likeliest token at {drift.top1_agreement.value:.1%} of steps."
     if (ratio := drift.perplexity_ratio) and ratio.low and ratio.high:
         change, low, high = (percent(each - 1) for each in (ratio.value, ratio.low, ratio.high))
         yield f"Perplexity changes by {'+' * (ratio.value >= 1)}{change}% (95% CI {low} to {high}%)."
     if further := sentences(each for each in output.reasons if not each.code.endswith("over_max_kl")):
         yield f"It is ruled out because {'; '.join(further)}."
+    if cell.reference_cache:
+        yield f"The reference's KV cache was {cell.reference_cache}."
     if barred := sum(bool(each.output.bars) for each in cells if each is not cell):
         yield f"The checks of accuracy rule out {counted(barred, 'other configuration')}."
 

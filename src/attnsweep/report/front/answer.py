@@ -67,9 +67,11 @@ def _scope(lead: Part) -> str:
 
 def _starting_point(lead: Part) -> str:
     results, start = lead.results, lead.analysis.effects.start
-    said = [f"The figures are from {lead.folder}, unless another run is named."]
+    said = [f"Unless another run is named, the figures are from {lead.folder}."]
     if start and (axes := list(lead.settings(start)))[2:]:  # besides the backend and the cache
-        said.append(f"Each finding changes one setting of {described(start, axes, results.cells)}.")
+        said.append(
+            f"It starts from {described(start, axes, results.cells)}, and changes one setting at a time."
+        )
     return " ".join(said)
 
 
@@ -113,7 +115,7 @@ def _largest_leads(parts: Sequence[Part]) -> list[Finding]:
     caveats = dict.fromkeys(each for part, won in largest for each in doubts(part.results, [Effect([won])]))
     return [
         Finding(
-            f"With an FP8 cache, the largest leads in other runs are {'; and '.join(leads)}.",
+            f"With an FP8 cache, the largest leads in this model's other runs are {'; and '.join(leads)}.",
             " ".join(detail),
             " ".join(caveats),
         )

@@ -147,7 +147,10 @@ def _upgrade(upgrade: Upgrade) -> Section:
     cells_shared = (
         f"the {counted(len(upgrade.shared), 'configuration')} that {_folder(old)} and {_folder(new)} share"
     )
-    blocks: list[Block] = [f"These are the settings that the servers showed, in {cells_shared}."]
+    blocks: list[Block] = [
+        f"These are the settings that the servers showed, in {cells_shared}. A setting that the two runs "
+        "asked for differently is left out."
+    ]
     body = [
         [setting_title(setting), was, now, those(cells, upgrade.shared)]
         for (setting, was, now), cells in upgrade.changes.items()

@@ -51,6 +51,8 @@ def index(analyses: Mapping[str, Analysis], others: Sequence[Entry] = ()) -> lis
 def _about_the_backends(lead: Part, parts: Sequence[Part]) -> list[Section]:
     opening = Section("Which attention backend is faster with an FP8 cache?", answer(lead, parts), level=1)
     limits = sentences(each for each in lead.analysis.caveats if each.code in _LIMITS_OF_THE_ANSWER)
+    if len(lead.results.machines) == 1:
+        limits.append("The intervals are from one machine. A lead of a few percent can differ on another.")
     return [
         opening,
         *(replace(each, folded=True) for each in filled("What limits this answer?", bullets(limits), 3)),
