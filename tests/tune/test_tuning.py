@@ -80,6 +80,35 @@ def test_a_race_that_is_resumed_on_a_faster_machine_compares_cells_within_a_mach
     assert 0 not in tuned.stages[RACE]["axis0=2"].capacities
 
 
+@pytest.mark.parametrize(("demand", "rounds"), [(None, 3), (50, 1), (60, 3)])
+def test_a_race_ends_early_only_where_the_winner_cannot_change_the_cost(demand, rounds, monkeypatch):
+    monkeypatch.setattr("tuning_simulation.LAUNCH_NOISE", 0)
+    tuned = bench([10, 20, 20], demand=demand)
+    assert tuned.tune().finished
+    assert len(tuned.done[RACE]) == 2 * rounds
+
+
+def test_rounds_that_were_raced_all_count_though_the_cost_is_the_same():
+    tuned = bench([10, 20, 20], demand=50)
+    tuned.tune()
+    raced = {"axis0=1": [20.2, 20, 20], "axis0=2": [20, 20.5, 20.5]}
+    tuned.stages[RACE] = {cell: Tried(capacities=dict(enumerate(rates))) for cell, rates in raced.items()}
+    assert tuned.standings().leader == "axis0=2"
+
+
+def test_a_large_gain_is_confirmed_in_fewer_trials_and_its_ratio_is_not_moved():
+    def confirmed(gain):
+        benches = [bench([20, 20 * gain], seed) for seed in range(40)]
+        found = [each.tune() for each in benches]
+        stages = (each.standings().confirming["axis0=1"] for each in benches)
+        launch_s = fmean(tried.spent_s / len(tried.rates) for stage in stages for tried in stage.values())
+        return launch_s, fmean(each.ratio.value / gain for each in found)
+
+    (fine_s, _), (coarse_s, share) = confirmed(1.15), confirmed(2)
+    assert coarse_s < 0.9 * fine_s
+    assert share == pytest.approx(1, abs=0.01)
+
+
 def test_launches_that_scatter_more_than_the_screening_allows_are_remarked_on(monkeypatch):
     assert bench([10, 20]).tune().scatter is None
     monkeypatch.setattr("tuning_simulation.LAUNCH_NOISE", 0.3)

@@ -29,7 +29,9 @@ from attnsweep.tune.standings import Standings, Tried, most_race_launches
 SCREENING_TRIALS, AIMED_TRIALS = 3, 4  # about as many as a search takes
 _UNDROPPED_TRIALS = 6  # in the screening of a cell that holds the bar
 _SHORT_SHARE, _SHORTEST_S = 0.25, 2.0
-_SCREENING_STEP, _SCREENING_RESOLUTION, _AIMED_STEP = 1.12, 0.04, 1.035
+# A search's first step, and its resolution.
+_SCREENING, _FINE, _COARSE = (1.12, 0.04), (1.035, RESOLUTION), (1.05, 0.051)
+_CLEAR_GAIN = 1.25  # which a coarse search confirms as surely as a fine one
 _MOST_REPEATS = 3
 _WAVE = 4  # cells that are screened against one bar, and take turns
 
@@ -212,10 +214,19 @@ def _cost_s(standings: Standings, step: _Step) -> float:
 def _round(job: Job, standings: Standings, step: _Step) -> Round:
     if step.stage == SCREENING:
         bars = {cell: standings.bar(cell) for cell in step.cells}
-        aims = {c: Aim(bar, _SCREENING_STEP, _SCREENING_RESOLUTION, True) for c, bar in bars.items() if bar}
+        aims = {c: Aim(bar, *_SCREENING, is_bar=True) for c, bar in bars.items() if bar}
     else:
-        aims = {c: Aim(standings.expected(c).capacity_rps, _AIMED_STEP, RESOLUTION) for c in step.cells}
+        search = _COARSE if _confirms_a_clear_gain(standings, step) else _FINE
+        aims = {c: Aim(standings.expected(c).capacity_rps, *search) for c in step.cells}
     return Round(_stage_job(job, step.stage, step.cells, aims), step.blocks)
+
+
+def _confirms_a_clear_gain(standings: Standings, step: _Step) -> bool:
+    """If its first look does not settle it after all, the later ones search finely."""
+    if step.stage == RACE or step.blocks > looks(standings.suite)[0]:
+        return False
+    yours, leader = (standings.expected(step.cells[at]) for at in (0, -1))
+    return standings.goal.advantage(leader, yours) > _CLEAR_GAIN
 
 
 def _stage_job(job: Job, stage: str, cells: Sequence[str], aims: dict[str, Aim]) -> Job:

@@ -5,7 +5,7 @@ so their figures owe nothing to the luck that made a cell the leader.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import geometric_mean
@@ -47,6 +47,12 @@ class Goal:
         if not self.lowest_cost:
             return 0, offer.capacity_rps
         return -(self.replicas(offer.capacity_rps) or 0) * offer.gpus, offer.capacity_rps / offer.gpus
+
+    def cost_the_same(self, offers: Iterable[Offer]) -> bool:
+        """Whether all need as many GPUs for the demand, even if each capacity is off by a race's margin."""
+        errors = (1 - _RACE_MARGIN, 1 + _RACE_MARGIN)
+        fleets = {self.worth(each.times(error))[0] for each in offers for error in errors}
+        return bool(self.lowest_cost and self.demand_rps) and len(fleets) == 1
 
     def rate_to_match(self, rival: Offer, gpus: int) -> float:
         """The capacity, perhaps infinite, past which a replica of so many GPUs beats the rival."""
@@ -180,6 +186,9 @@ class Standings:
             offers = {cell: Offer(geometric_mean(rates[cell]), self.gpus(cell)) for cell in cells}
             near = self._near_the_best(offers, _RACE_MARGIN / math.sqrt(done + 1))
             cells = near[: places[min(done + 1, ROUNDS - 1)]]
+            has_more = len(shared_blocks(self.race, cells)) > done + 1
+            if not has_more and self.goal.cost_the_same(offers[cell] for cell in cells):
+                return cells[:1], done + 1
         return cells, ROUNDS
 
     @property
