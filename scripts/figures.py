@@ -152,8 +152,8 @@ def fp8_costs() -> str:
         )
 
     return bullets(
-        f"**After {short.prompt_len:,} tokens of prompt, the backends are alike.** With FlashAttention, "
-        f"{cost(short)}.",
+        f"**After {short.prompt_len:,} tokens of prompt, the backends do not differ significantly.** "
+        f"With FlashAttention, {cost(short)}.",
         f"**After {long.prompt_len:,} tokens the drift is about twice that, and larger with FlashInfer.** "
         f"With FlashAttention, {cost(long)}. With FlashInfer, {cost(highest)}.",
     )

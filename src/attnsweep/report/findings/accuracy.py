@@ -84,17 +84,19 @@ def accuracy_finding(results: Results, start: CellResult, model: str = "") -> li
         claim, *detail = _of_one(results, cell, drift)
         return [Finding(claim, " ".join(detail), _LIMITS.get(drift.method, ""))]
     cell, drift = max(alike, key=lambda each: each[1].kl.value)
-    claim, *detail = _of_each_backend([each for each, _ in alike], drift.prompt_len, model)
+    claim, *detail = _of_each_backend([each for each, _ in alike], drift, model)
     detail += _of_one(results, cell, drift)
     return [Finding(claim, " ".join(detail), _LIMITS.get(drift.method, ""))]
 
 
-def _of_each_backend(cells: Sequence[CellResult], length: int, model: str) -> Iterator[str]:
-    every = [(cell, each) for cell in cells for each in cell.output.drift]
+def _of_each_backend(cells: Sequence[CellResult], worst: Drift, model: str) -> Iterator[str]:
+    """Of those that were measured in the same way as the `worst`, and on its prompts."""
+    length = worst.prompt_len
+    every = [(cell, each) for cell in cells for each in cell.output.drift if each.method == worst.method]
     named = [
         (f" under {backend_name([cell], cells)}" if "attention" in cell.labels else "", each)
         for cell, each in every
-        if each.prompt_len == length
+        if (each.prompt_len, each.workloads) == (length, worst.workloads)
     ]
     kls = series([kl_figure(each.kl.value) + under for under, each in named])
     changed = _span(f"{each:.0%}" for each in sorted(1 - each.top1_agreement.value for _, each in named))
