@@ -135,7 +135,7 @@ def _of_one(results: Results, cell: CellResult, drift: Drift) -> Iterator[str]:
     inside = ", which lies inside that interval" * is_in_doubt
     yield f"That is after {drift.prompt_len:,} tokens of prompt."
     yield f"The limit is the runner's max_kl of {output.max_kl:g}{inside}."
-    yield f"It picks the reference's likeliest token at {drift.top1_agreement.value:.1%} of steps."
+    yield f"The likeliest token is the reference's at {drift.top1_agreement.value:.1%} of steps."
     if (ratio := drift.perplexity_ratio) and ratio.low and ratio.high:
         change, low, high = (percent(each - 1) for each in (ratio.value, ratio.low, ratio.high))
         yield f"Perplexity changes by {'+' * (ratio.value >= 1)}{change}% (95% CI {low} to {high}%)."
