@@ -180,6 +180,8 @@ def test_a_gap_that_the_profiles_leave_open_is_given_its_shorter_step_and_no_cau
 
     assert "ms less for the average step, all of it attention, though the profiles do not" in detail()
     assert "cause" not in detail()
+    noisy = [(pair, replace(gap, range_ms=(-1.0, 1.0))) for pair, gap in analysis.token_gaps]
+    assert "average step, all of it attention. " in findings(replace(analysis, token_gaps=noisy))[0].detail
     assert detail(range_ms=(-1.0, 1.0)).startswith("The profiles do not show why.")
 
 

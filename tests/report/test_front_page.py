@@ -162,7 +162,8 @@ def test_a_release_is_not_credited_with_a_setting_that_the_runs_asked_for_differ
 
     apart = [asking("0.35.0", "on"), asking("0.36.0", "off")]
     assert [list(each.changes) for each in upgrades(apart)] == [[("flash_attn_version", "3", "4")]]
-    assert upgrades([*apart, run("both", *pair(1, "0.35.0", build="old"), *pair(1, build="new"))]) == []
+    both = run("both", *pair(1, "0.35.0", build="old"), *pair(1, build="new"))
+    assert [len(upgrades([*apart, each])) for each in (both, replace(both, model="other"))] == [0, 1]
 
 
 def test_releases_in_one_run_are_paired_and_those_of_separate_runs_are_not(charts):

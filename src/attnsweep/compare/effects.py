@@ -209,5 +209,9 @@ def is_of_the_backends(effect: Effect) -> bool:
     return effect.axis == "attention" and base.startswith(FLASH_ATTN) and other == "flashinfer"
 
 
+def is_fp8(cache: str) -> bool:
+    return cache.startswith("fp8")
+
+
 def is_under_fp8(effect: Effect) -> bool:
-    return effect.context.get("kv_cache", "").startswith("fp8")
+    return is_fp8(effect.context.get("kv_cache", ""))

@@ -94,9 +94,13 @@ def upgrades(every: Sequence[Results]) -> list[Upgrade]:
                 (_upgrade(*pair) for pair in product(runs[old], runs[new])), key=lambda each: len(each.shared)
             )
             for old, new in pairwise(sorted(runs, key=in_order))
-            if not any({old, new} <= together for _, together in releases)
         ]
-    return [each for each in found if each.shared]
+
+    def is_in_one_run(step: Upgrade) -> bool:
+        both, alike = {engine_version(step.old), engine_version(step.new)}, (step.new.model, step.new.device)
+        return any(both <= own and (run.model, run.device) == alike for run, own in releases)
+
+    return [each for each in found if each.shared and not is_in_one_run(each)]
 
 
 def _upgrade(old: Results, new: Results) -> Upgrade:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from attnsweep.accuracy.drift import METHODS, Drift, Figure, drifts_further
 from attnsweep.base.text import counted, series
+from attnsweep.compare.effects import is_fp8
 from attnsweep.report.document import Finding
 from attnsweep.report.findings.phrases import described, named_axis
 from attnsweep.report.wording import backend_name, percent, varied
@@ -47,7 +48,7 @@ def not_recommended(cells: Iterable[CellResult]) -> str:
 
 
 def has_fp8_cache(cell: CellResult) -> bool:
-    return cell.labels.get("kv_cache", "").startswith("fp8")
+    return is_fp8(cell.labels.get("kv_cache", ""))
 
 
 def measured_drifts(results: Results) -> list[tuple[CellResult, Drift]]:
@@ -135,7 +136,8 @@ def _of_one(results: Results, cell: CellResult, drift: Drift) -> Iterator[str]:
     inside = ", which lies inside that interval" * is_in_doubt
     yield f"That is after {drift.prompt_len:,} tokens of prompt."
     yield f"The limit is the runner's max_kl of {output.max_kl:g}{inside}."
-    yield f"The likeliest token is the reference's at {drift.top1_agreement.value:.1%} of steps."
+    agreement = drift.top1_agreement.value
+    yield f"This server and the reference pick the same likeliest token at {agreement:.1%} of steps."
     if (ratio := drift.perplexity_ratio) and ratio.low and ratio.high:
         change, low, high = (percent(each - 1) for each in (ratio.value, ratio.low, ratio.high))
         yield f"Perplexity changes by {'+' * (ratio.value >= 1)}{change}% (95% CI {low} to {high}%)."

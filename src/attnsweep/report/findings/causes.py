@@ -63,10 +63,9 @@ def _shorter_step(found: Gain, gap: TokenGap) -> str:
     step, is_ahead = gap.mean_step, _is_ahead(found, gap)
     if not (step.range_ms and step.cause) or (step.gap_ms < 0) != is_ahead or gap.turns_elsewhere:
         return ""
-    return (
-        f"{sides(found)[not is_ahead]} takes {more_or_less(step.gap_ms)} for the average step, "
-        f"{made_of(step)}, though the profiles do not account for the whole gap."
-    )
+    name = sides(found)[not is_ahead]
+    said = f"{name} takes {more_or_less(step.gap_ms)} for the average step, {made_of(step)}"
+    return said + ("." if gap.is_explained else ", though the profiles do not account for the whole gap.")
 
 
 def profiled_cause(gap: TokenGap, name: str, *, is_ahead: bool) -> str:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from attnsweep.base.groups import grouped
 from attnsweep.base.text import series
-from attnsweep.compare.effects import Effect, Gain
+from attnsweep.compare.effects import Effect, Gain, is_fp8
 from attnsweep.gate.releases import release_caveats
 from attnsweep.report.document import Block, Finding, Findings
 from attnsweep.report.findings.accuracy import accuracy_finding, has_fp8_cache, measured_drifts
@@ -126,15 +126,11 @@ def _ran(won: Gain) -> tuple[str, str]:
     return backend_name([won.other.cell]), backend_name([won.base.cell])
 
 
-def _is_fp8(label: str) -> bool:
-    return label.startswith("fp8")
-
-
 def _of_fp8(part: Part) -> Effect | None:
     """Of an FP8 cache over another."""
     firsts = (own[0] for own in part.analysis.effects.by_axis if own[0].axis == "kv_cache")
-    found = next((each for each in firsts if sum(map(_is_fp8, each.labels)) == 1), None)
-    return found.turned() if found and _is_fp8(found.labels[0]) else found
+    found = next((each for each in firsts if sum(map(is_fp8, each.labels)) == 1), None)
+    return found.turned() if found and is_fp8(found.labels[0]) else found
 
 
 def _with_larger_gain(found: Finding, lead: Part, beside: Sequence[Part]) -> Finding:

@@ -73,8 +73,8 @@ def _findings(results: Results) -> Iterator[str]:
             else "Every configuration that is ranked and was compared"
         )
         yield (
-            f"{which} has a mean KL within max_kl, which is {cell.output.max_kl:g}. Of those, the largest is "
-            f"that of {title(cell)}: {kl_with_interval(worst.kl)}, after {worst.prompt_len:,} tokens."
+            f"{which} has a mean KL within max_kl, which is {cell.output.max_kl:g}. The largest of these "
+            f"is {kl_with_interval(worst.kl)}, for {title(cell)} after {worst.prompt_len:,} tokens."
         )
     if references := [title(cell) for cell in results.cells if cell.output.verdict == "reference"]:
         yield f"The reference is {' or '.join(references)}."
