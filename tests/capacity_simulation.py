@@ -75,7 +75,7 @@ class Bench:
         requests = [Request("", 16, int(length)) for length in drawn]
         return SimpleNamespace(timed=lambda _: requests, suite=SimpleNamespace(seed=self.seed))
 
-    def measure(self, point, sample):
+    def measure(self, point, sample, _allowances):
         drawn, load = sample(False), point.load
         timed, count = drawn.requests, len(drawn.requests)
         untimed = longest_first(drawn.background) if load.steady else []

@@ -48,7 +48,7 @@ def test_a_steady_trial_of_a_few_replies_length_is_not_misled_by_where_arrivals_
 class Stalling(Bench):
     """It is idle up to 10 requests/s. A little faster, it stalls towards a trial's end, and then for good."""
 
-    def measure(self, point, sample):
+    def measure(self, point, sample, allowances):
         rate = point.load.rate
         stall_s = 0 if rate <= 10 else 1 if rate < 10.5 else 99
 
@@ -56,7 +56,7 @@ class Stalling(Bench):
             return [(at_s + 0.01 + stall_s * (at_s > 1.6),) * 2 for at_s in due_s]
 
         self.serve = serve
-        return super().measure(point, sample)
+        return super().measure(point, sample, allowances)
 
 
 def test_a_stall_in_the_fastest_held_trial_does_not_undo_what_a_slower_one_showed():

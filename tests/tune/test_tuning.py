@@ -32,7 +32,7 @@ from attnsweep.sweep.progress import Display
 from attnsweep.tune.folder import write_tuning
 from attnsweep.tune.planner import _stage_job, for_tuning
 from attnsweep.tune.recommendation import fate
-from attnsweep.tune.standings import Goal, Offer, Tried
+from attnsweep.tune.standings import Goal, Offer, Standings, Tried
 from attnsweep.workloads.sample import scheduled
 
 LIMITED = {"input_len": 16, "output_len": 4, "limits": {"p99_ttft_ms": 500}}
@@ -113,6 +113,14 @@ def test_launches_that_scatter_more_than_the_screening_allows_are_remarked_on(mo
     assert bench([10, 20]).tune().scatter is None
     monkeypatch.setattr("tuning_simulation.LAUNCH_NOISE", 0.3)
     assert bench([10, 20]).tune().scatter > 0.24
+
+
+def test_full_trials_start_between_what_a_short_one_completed_and_was_offered():
+    suite = suite_of((2,))
+    yours, other = (cell.name for cell in suite.cells)
+    screening = {cell: Tried(capacities={0: 25}, offered_rps=36) for cell in (yours, other)}
+    standings = Standings(suite, {yours: 1, other: 1}, screening, {other: Tried(capacities={0: 25})}, {})
+    assert [standings.likely_rate(yours), standings.likely_rate(other)] == pytest.approx([30, 25])
 
 
 def test_a_hopeless_cell_gets_one_short_trial():

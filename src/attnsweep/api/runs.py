@@ -8,7 +8,7 @@ import msgspec
 import pandas as pd
 
 from attnsweep.compare.contrasts import compare
-from attnsweep.metrics.figures import itl_ms, tpot_ms
+from attnsweep.metrics.figures import itl_ms
 from attnsweep.report.csvfiles import COMPARISON_COLUMNS, comparison_records, summary_records
 from attnsweep.results.sources import open_results
 from attnsweep.results.table import Observation, Row
@@ -108,7 +108,7 @@ class RunFrames:
             is_open = row.paced or (point.limits_ms and not point.workload.conversational)
             no_queue = {} if is_open else {"queue_ms": None}
             for request in timed[row.cell.name, each.block, row.point, each.window]:
-                gaps = {"tpot_ms": tpot_ms(request), "itl_ms": itl_ms([request])}
+                gaps = {"tpot_ms": request.tpot_ms, "itl_ms": itl_ms([request])}
                 records.append(keys | msgspec.structs.asdict(request) | gaps | no_queue)
                 labels.append(row.cell.labels)
         frame = pd.DataFrame(records, columns=[*_KEYS, *_OF_A_REQUEST, "tpot_ms", "itl_ms"])

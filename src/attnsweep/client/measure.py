@@ -27,7 +27,7 @@ from attnsweep.client.pipes import (
 from attnsweep.client.pool import Pool, Prepared, Worker
 from attnsweep.client.target import Target
 from attnsweep.models.tokenizer import Tokenizer
-from attnsweep.schema.requests import Measurement
+from attnsweep.schema.requests import Allowance, Measurement
 from attnsweep.schema.workload import Load, Workload
 from attnsweep.workloads.arrivals import longest_first, starters, starts_steady
 from attnsweep.workloads.requests import USUAL_TOKEN_S, Conversation, Request
@@ -57,11 +57,17 @@ class Client:
 
     @contextlib.contextmanager
     def prepare(
-        self, workload: Workload, load: Load, requests: list[Request], background: Sequence[Request] = ()
+        self,
+        workload: Workload,
+        load: Load,
+        requests: list[Request],
+        background: Sequence[Request] = (),
+        allowances: Sequence[Allowance] = (),
     ) -> Iterator[Prepared]:
         """Start the processes and hand them their requests, so that none of this is timed.
 
-        A steady load needs a `background`, which is sent before and after `requests`.
+        A steady load needs a `background`, which is sent before and after `requests`. It is cut short
+        once one of its `allowances` is exceeded.
         """
         slots = _share_slots(load, requests, self.options.processes)
         _raise_file_limit(slots[0] or math.ceil(_likely_streams(load, requests) / len(slots)))
@@ -77,6 +83,7 @@ class Client:
                     starters=len(first),
                     starts_steady=bool(first) and starts_steady(background),
                     due_s=None if load.rate and not load.replay else [each.at_s for each in background],
+                    allowances=list(allowances),
                 )
             workers = _hand_out(plan, slots, pool)
             yield Prepared(workers, requests, self.tokenizer, self.options.keep_text, load, untimed)

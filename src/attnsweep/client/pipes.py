@@ -10,7 +10,7 @@ from typing import IO, Any, TypeVar
 
 import msgspec
 
-from attnsweep.schema.requests import Measurement
+from attnsweep.schema.requests import Allowance, Measurement
 from attnsweep.workloads.script import Extent
 
 T = TypeVar("T")
@@ -40,6 +40,7 @@ class Background(msgspec.Struct, kw_only=True):
     starters: int  # so many at the front have short replies, and are sent once
     starts_steady: bool = False  # the starters are like a busy server's requests, once all are answering
     due_s: list[float] | None  # None: the timed requests' schedule, which the window then joins part-way
+    allowances: list[Allowance] = []  # the measurement ends once one is exceeded
 
 
 class ConversationPlan(msgspec.Struct, kw_only=True):
@@ -109,3 +110,8 @@ def fill_turns(file: IO[bytes], count: int) -> None:
 def take_turn(fd: int) -> int | None:
     data = os.read(fd, _NUMBER.size)
     return _NUMBER.unpack(data)[0] if data else None
+
+
+def drop_turns(fd: int) -> None:
+    """Leaves none for any process."""
+    os.lseek(fd, 0, os.SEEK_END)

@@ -112,7 +112,12 @@ class Prepared:
         )
         window_s = self._window_s(opened_s, records) if self.load.steady else None
         return Measurement(
-            records=records, health=health, gave_up=gave_up, untimed=untimed, window_s=window_s
+            records=records,
+            health=health,
+            gave_up=gave_up,
+            untimed=untimed,
+            window_s=window_s,
+            exceeded=next((part.exceeded for part in parts if part.exceeded), None),
         )
 
     def send_until(self, enough: Callable[[], bool], most_s: float) -> None:

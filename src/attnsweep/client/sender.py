@@ -4,16 +4,17 @@ import asyncio
 import itertools
 import os
 from array import array
+from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
 from time import perf_counter, process_time
 
 import aiohttp
 
 from attnsweep.client.exchange import Exchange, RunningCount
-from attnsweep.client.pipes import NEW_SALT, Part, Plan, take_turn
+from attnsweep.client.pipes import NEW_SALT, Part, Plan, drop_turns, take_turn
 from attnsweep.client.stream import Reply
 from attnsweep.client.token_times import token_times
-from attnsweep.schema.requests import ClientHealth, Measurement, RequestRecord
+from attnsweep.schema.requests import Allowance, ClientHealth, Measurement, RequestRecord
 
 _TICK_S = 0.05
 _TICKS_PER_STALL_CHECK = 4
@@ -41,6 +42,8 @@ class Sender:
         self._untimed: list[RequestRecord] = []
         self._doubted: list[int] = []
         self._running_count = RunningCount()
+        self._over = Counter[Allowance]()
+        self._exceeded: Allowance | None = None
 
     async def run(self, dispatch: Callable[[], Awaitable[None]]) -> Part:
         """Returns once `dispatch`, and every request that it started, has ended."""
@@ -58,6 +61,7 @@ class Sender:
             loop_lag_p99_ms=lags[int(len(lags) * 0.99)],
         )
         own = Measurement(records=self._records, untimed=self._untimed, health=health, gave_up=self.gave_up)
+        own.exceeded = self._exceeded
         return Part(own, self._doubted)
 
     def now_s(self) -> float:
@@ -65,6 +69,8 @@ class Sender:
 
     async def send_timed(self, start_s: float = 0.0, first: int = 0) -> None:
         async for index, due_s, free_s in self.when_due(start_s, first):
+            if self._exceeded:
+                return
             self.start(index, self.plan.bodies[index], due_s, free_s, timed=True)
 
     async def when_due(self, start_s: float = 0.0, first: int = 0) -> AsyncIterator[tuple[int, float, float]]:
@@ -179,7 +185,21 @@ class Sender:
         self._last_token_at = max(self._last_token_at, exchange.reply.last_token_at)
         (self._records if timed else self._untimed).append(self._filled(record, exchange, timed))
         self.any_ended.set()
+        if timed and self._exceeds_an_allowance(record):
+            drop_turns(self._turns_fd)
+            await self.cut_off()
         return exchange.reply
+
+    def _exceeds_an_allowance(self, record: RequestRecord) -> bool:
+        """Of the last record. Each process counts its own, and none whose times or length are in doubt."""
+        in_doubt = record.output_tokens is None or self._doubted[-1:] == [len(self._records) - 1]
+        if self._exceeded or in_doubt or not self.plan.background:
+            return False
+        for each in self.plan.background.allowances:
+            self._over[each] += (record.latency_ms(each.latency) or 0.0) > each.limit_ms
+            if self._over[each] > each.most_over:
+                self._exceeded = each
+        return self._exceeded is not None
 
     def _filled(self, record: RequestRecord, exchange: Exchange, timed: bool) -> RequestRecord:
         reply, sent_at = exchange.reply, exchange.sent_at

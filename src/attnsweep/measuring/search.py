@@ -11,6 +11,7 @@ from attnsweep.measuring.window import ServerUnderTest
 from attnsweep.metrics.capacity import (
     RESOLUTION,
     Aim,
+    allowances,
     bracket,
     capacity,
     lowest_refused,
@@ -62,13 +63,21 @@ def search(
         untimed = background_count(point.workload, load) if load.steady else 0
         return Sample(timed, background=list(itertools.islice(prompts, untimed)))
 
-    def attempt(rate: float) -> _Attempt:
+    def attempt(rate: float, earlier: Sequence[Trial]) -> _Attempt:
         count = max(_FEWEST_REQUESTS, round(rate * (point.load.duration_s or 0)))
         load = Load(rate=rate, burstiness=point.load.burstiness, requests=count, steady=point.load.steady)
         show(f"measuring {point.name} at {rate:.3g} requests/s")
-        window, measurement = bench.measure(replace(point, load=load), functools.partial(sample, load))
-        records = measurement.records
-        reasons = missed(records, window.duration_s, point.limits_ms, window.steady, load.burstiness)
+        # A search in which no rate holds reports its last trial, so that one must be whole.
+        if_missed = [*earlier, Trial(rate=rate, requests=count, missed=[note("over_limit")])]
+        is_reported = not capacity(earlier) and next_rate(if_missed, aim) is None
+        allowed = [] if is_reported else allowances(point.limits_ms, count)
+        window, measurement = bench.measure(
+            replace(point, load=load), functools.partial(sample, load), allowed
+        )
+        records, exceeded = measurement.records, measurement.exceeded
+        reasons = missed(
+            records, window.duration_s, point.limits_ms, window.steady, load.burstiness, exceeded
+        )
         return _Attempt(Trial(rate=rate, requests=count, missed=reasons), window, measurement)
 
     def completed_rps(held: _Attempt) -> float:
@@ -85,7 +94,7 @@ def search_conversations(
     prompts = bench.prompts
     source = Conversations(point.workload, prompts.tokenizer, prompts.suite.seed, pool=prompts.timed(point))
 
-    def attempt(live: float) -> _Attempt:
+    def attempt(live: float, _earlier: Sequence[Trial]) -> _Attempt:
         show(f"measuring {point.name} with {live} live conversations")
         load = replace(point.load, concurrency=live)
         sample = redrawn(source.sample(load), point.workload, load, draw)
@@ -116,7 +125,7 @@ def _next_live(trials: Sequence[Trial]) -> int | None:
 def _search(
     bench: ServerUnderTest,
     first: float,
-    attempt: Callable[[float], _Attempt],
+    attempt: Callable[[float, Sequence[Trial]], _Attempt],
     next_load: Callable[[Sequence[Trial]], float | None],
     merit: Callable[[_Attempt], float],
 ) -> tuple[Window, Measurement]:
@@ -125,7 +134,7 @@ def _search(
     best: _Attempt | None = None
     load: float | None = first
     while load is not None:
-        last = attempt(load)
+        last = attempt(load, trials)
         if last.measurement.gave_up or bench.server.exit_code() is not None:
             return last.window, last.measurement
         trials.append(last.trial)

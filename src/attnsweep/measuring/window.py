@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -21,7 +21,7 @@ from attnsweep.metrics.window import (
 )
 from attnsweep.schema.launch import GpuUse, Window
 from attnsweep.schema.notes import Note, note
-from attnsweep.schema.requests import Measurement
+from attnsweep.schema.requests import Allowance, Measurement
 from attnsweep.schema.suite import Point
 from attnsweep.servers.server import Server
 from attnsweep.workloads.requests import Sample, shared_tokens
@@ -48,16 +48,18 @@ class ServerUnderTest:
     learns_drafts: bool = False  # from the requests that it has served
     _sent: Counter[str] = field(default_factory=Counter)  # how often each file, or point, has been
 
-    def measure(self, point: Point, requests: Callable[[bool], Sample]) -> tuple[Window, Measurement]:
+    def measure(
+        self, point: Point, requests: Callable[[bool], Sample], allowances: Sequence[Allowance] = ()
+    ) -> tuple[Window, Measurement]:
         """A spoiled window is measured once more, and stays flagged if that is spoiled too.
 
         `requests` is told whether it must give prompts that the server has not seen.
         """
-        window, measurement = self._measure_once(point, requests(False), self.empty_cache())
+        window, measurement = self._measure_once(point, requests(False), self.empty_cache(), allowances)
         if not window.spoiled or measurement.gave_up or self.server.exit_code() is not None:
             return window, measurement
         emptied = self.empty_cache()
-        again, measurement = self._measure_once(point, requests(not emptied), emptied)
+        again, measurement = self._measure_once(point, requests(not emptied), emptied, allowances)
         return replace(again, discarded=window.spoiled), measurement
 
     def empty_cache(self) -> bool:
@@ -76,9 +78,13 @@ class ServerUnderTest:
         options = dataclasses.replace(options, mark=mark, body=options.body | uncached)
         return dataclasses.replace(self.client, options=options)
 
-    def _measure_once(self, point: Point, sample: Sample, emptied: bool) -> tuple[Window, Measurement]:
+    def _measure_once(
+        self, point: Point, sample: Sample, emptied: bool, allowances: Sequence[Allowance]
+    ) -> tuple[Window, Measurement]:
         seen, client = _Seen(), self._client_for(point, emptied)
-        with client.prepare(point.workload, point.load, sample.requests, sample.background) as prepared:
+        with client.prepare(
+            point.workload, point.load, sample.requests, sample.background, allowances
+        ) as prepared:
             meter, host = Meter(client.target, point.workload), HostWatch(self.server.processes)
             measurement = prepared.run(self._watching(seen, meter))
             host_use = host.use(measurement.health.cpu_s)

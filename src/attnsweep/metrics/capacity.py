@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from statistics import median_high
 from typing import NamedTuple
 
-from attnsweep.metrics.figures import Figures, tpot_ms, window_figures
+from attnsweep.metrics.figures import Figures, window_figures
 from attnsweep.schema.launch import Steady, Trial, Window
-from attnsweep.schema.metrics import CAPACITY
+from attnsweep.schema.metrics import CAPACITY, LIMITED_LATENCIES
 from attnsweep.schema.notes import Note, note
-from attnsweep.schema.requests import RequestRecord
+from attnsweep.schema.requests import Allowance, RequestRecord
 from attnsweep.schema.suite import Point
 from attnsweep.stats.bracket import Bracket
 
@@ -46,6 +46,7 @@ def missed(
     limits_ms: Mapping[str, float],
     steady: Steady | None = None,
     burstiness: float | None = 1.0,
+    exceeded: Allowance | None = None,
 ) -> list[Note]:
     """Why a trial does not count as held."""
     found, reasons = window_figures(records, duration_s), []
@@ -53,6 +54,8 @@ def missed(
         reasons.append(note("trial_lost_requests", errors[0], count=len(errors)))
     elif steady and steady.untimed_failed:
         reasons.append(note("untimed_lost", count=steady.untimed_failed))
+    if exceeded:
+        return [*reasons, note("over_limit_early", exceeded.metric, limit=exceeded.limit_ms)]
     if not found["completed"]:
         return reasons
     for metric, limit in limits_ms.items():
@@ -60,6 +63,21 @@ def missed(
             reasons.append(note("over_limit", metric, ms=value, limit=limit))
     # A short trial can end before a growing queue breaks a generous limit.
     return [*reasons, *_unmeasured(found, limits_ms), *_overload(records, steady, burstiness)]
+
+
+def allowances(limits_ms: Mapping[str, float], requests: int) -> list[Allowance]:
+    """Of the SLOs that a few requests can break, whatever the others do.
+
+    A percentile lies between two ranks, so it is only sure to be over a limit once the lower rank is.
+    """
+    found = []
+    for metric, limit_ms in limits_ms.items():
+        statistic, latency, _ = metric.split("_")
+        if statistic != "mean" and latency in LIMITED_LATENCIES:
+            percentile = 50.0 if statistic == "median" else float(statistic[1:])
+            lower_rank = int((requests - 1) * percentile / 100)
+            found.append(Allowance(metric, latency, limit_ms, requests - 1 - lower_rank))
+    return found
 
 
 def next_rate(trials: Sequence[Trial], aim: Aim | None = None) -> float | None:
@@ -184,7 +202,7 @@ def _timing(records: Sequence[RequestRecord]) -> tuple[float, float, float]:
         return 0.0, 0.0, 0.0
     usual = median_high(record.output_tokens or 0 for record in done)
     beyond = [(record.output_tokens or 0) - usual for record in done]
-    ends_s = [r.ended_s - max(0, n) * (tpot_ms(r) or 0) / 1e3 for r, n in zip(done, beyond, strict=True)]
+    ends_s = [r.ended_s - max(0, n) * (r.tpot_ms or 0) / 1e3 for r, n in zip(done, beyond, strict=True)]
     reply_s = min(end_s - r.due_s for r, n, end_s in zip(done, beyond, ends_s, strict=True) if n >= 0)
     arriving_s = max(record.due_s for record in records)
     return arriving_s, max(0.0, max(ends_s) - reply_s - arriving_s), reply_s

@@ -17,13 +17,6 @@ Figures = dict[str, float | None]
 _QUANTILES = 500
 
 
-def tpot_ms(record: RequestRecord) -> float | None:
-    """None for a reply that came in one event: its tokens have no pace to measure."""
-    if record.ttft_ms is None or record.e2el_ms is None or not record.itl_us:
-        return None
-    return (record.e2el_ms - record.ttft_ms) / max(1, (record.output_tokens or 0) - 1)
-
-
 def itl_ms(records: Iterable[RequestRecord]) -> NDArray[np.float64]:
     return np.frombuffer(b"".join(record.itl_us for record in records), np.uint32) / 1e3
 
@@ -65,7 +58,7 @@ def window_figures(
     }
     samples = {
         "ttft": np.array([record.ttft_ms for record in timed]),
-        "tpot": np.array([pace for pace in map(tpot_ms, timed) if pace is not None]),
+        "tpot": np.array([pace for record in timed if (pace := record.tpot_ms) is not None]),
         "itl": gaps_ms,
         "e2el": np.array([record.e2el_ms for record in timed]),
         "queue": np.array([record.queue_ms for record in done]),
@@ -117,8 +110,7 @@ def _timed(records: Iterable[RequestRecord]) -> list[RequestRecord]:
 
 
 def _meets(record: RequestRecord, limits_ms: Mapping[str, float]) -> bool:
-    values = {"ttft": record.ttft_ms, "tpot": tpot_ms(record), "e2el": record.e2el_ms}
-    return all((value := values[name]) is not None and value <= limit for name, limit in limits_ms.items())
+    return all((ms := record.latency_ms(name)) is not None and ms <= most for name, most in limits_ms.items())
 
 
 def _latency_figures(name: str, values: NDArray[np.float64], percentiles: Sequence[float]) -> Figures:

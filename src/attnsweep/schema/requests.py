@@ -43,6 +43,25 @@ class RequestRecord(msgspec.Struct, kw_only=True, gc=False):
     def last_token_s(self) -> float:
         return (self.sent_s or 0.0) + (self.e2el_ms or 0.0) / 1e3
 
+    @property
+    def tpot_ms(self) -> float | None:
+        """None for a reply that came in one event: its tokens have no pace to measure."""
+        if self.ttft_ms is None or self.e2el_ms is None or not self.itl_us:
+            return None
+        return (self.e2el_ms - self.ttft_ms) / max(1, (self.output_tokens or 0) - 1)
+
+    def latency_ms(self, name: str) -> float | None:
+        return {"ttft": self.ttft_ms, "tpot": self.tpot_ms, "e2el": self.e2el_ms}[name]
+
+
+class Allowance(msgspec.Struct, frozen=True):
+    """An SLO on a percentile is missed once more requests than `most_over` exceed its limit."""
+
+    metric: str
+    latency: str
+    limit_ms: float
+    most_over: int
+
 
 class ClientHealth(msgspec.Struct, kw_only=True):
     """How hard the client worked. With several processes, each figure is the worst one's."""
@@ -61,6 +80,7 @@ class Measurement(msgspec.Struct, kw_only=True):
     # Of a steady measurement. Those that were cut off at its end have neither an error nor a finish reason.
     untimed: list[RequestRecord] = []
     window_s: tuple[float, float] | None = None
+    exceeded: Allowance | None = None  # it was cut short for this, so its figures mean nothing
 
     @property
     def duration_s(self) -> float:

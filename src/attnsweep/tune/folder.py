@@ -100,6 +100,7 @@ def _tried(row: Row, run: Run) -> Tried:
         status=OTHER_WORK if row.did_other_work else status,
         capacities={each.block: each.figures.get(CAPACITY) or 0.0 for each in row.counted},
         dropped_at=trials[0].rate if gave_up else None,
+        offered_rps=capacity(trials) or None,
         gpus=round(row.mean("gpus") or 1),
         spent_s=sum(sum(launch.phases_s.values()) for launch in launches),
         overhead_s=sum(last.phases_s.get(phase, 0.0) for phase in _AROUND_TRIALS),

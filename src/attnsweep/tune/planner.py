@@ -217,7 +217,7 @@ def _round(job: Job, standings: Standings, step: _Step) -> Round:
         aims = {c: Aim(bar, *_SCREENING, is_bar=True) for c, bar in bars.items() if bar}
     else:
         search = _COARSE if _confirms_a_clear_gain(standings, step) else _FINE
-        aims = {c: Aim(standings.expected(c).capacity_rps, *search) for c in step.cells}
+        aims = {c: Aim(standings.likely_rate(c), *search) for c in step.cells}
     return Round(_stage_job(job, step.stage, step.cells, aims), step.blocks)
 
 

@@ -80,6 +80,7 @@ class Tried:
     status: str = "ok"
     capacities: dict[int, float] = field(default_factory=dict)  # by block; 0 where no rate was held
     dropped_at: float | None = None  # the bar that its last search missed
+    offered_rps: float | None = None  # the highest rate that its last search held
     gpus: int = 1
     spent_s: float = 0.0
     overhead_s: float = 0.0  # of a launch, around its trials
@@ -206,6 +207,14 @@ class Standings:
             rate / offer.capacity_rps for name, offer in self.sound.items() for rate in self.raced(name)
         ]
         return self.sound[cell].times(geometric_mean(ratios or [1.0]))
+
+    def likely_rate(self, cell: str) -> float:
+        """Where a search with full trials starts.
+
+        A short trial ends with requests still queued, so it completes less than a full one, and holds more.
+        """
+        completed, offered = self.expected(cell).capacity_rps, self.screening[cell].offered_rps
+        return geometric_mean([completed, offered]) if offered and not self.raced(cell) else completed
 
     def _near_the_best(self, offers: Mapping[str, Offer], margin: float) -> list[str]:
         ranked = sorted(offers, key=lambda cell: self.goal.worth(offers[cell]), reverse=True)
