@@ -1,6 +1,7 @@
 """The break-even length, held against a simulated server that is run again at that length."""
 
 import math
+from dataclasses import replace
 from statistics import fmean, median
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from chosen import row, table
 
 from attnsweep.compare.break_even import break_evens
+from attnsweep.schema.profile import StepMix
 
 TOKENS, PLAIN_STEP_MS = 256, 8.0
 
@@ -35,25 +37,53 @@ def served(slots, prefill_ms, step_ms, acceptance):
     }
 
 
-def found(plain, drafting, wobble=(1, 1, 1)):
+def thrice(figures):
+    return {key: [value] * 3 for key, value in figures.items()}
+
+
+def found(plain, drafting, wobble=(1, 1, 1), step_ms=None):
+    """`step_ms` is that of the drafting steps that were timed far from any prefill."""
+
     def of(name, figures, wobble):
-        launches = {key: [value] * 3 for key, value in figures.items()}
+        launches = thrice(figures)
         launches["output_throughput"] = [figures["output_throughput"] * each for each in wobble]
         return row({"speculation": name}, cell={"asked": {"speculation": name}}, figures=launches)
 
-    (only,) = break_evens(table(of("off", plain, (1, 1, 1)), of("ngram", drafting, wobble)))
+    own = of("ngram", drafting, wobble)
+    if step_ms:
+        unused = dict.fromkeys(["replies", "tokens", "steps", "total_ms", "mixed_steps", "prompt_tokens"], 1)
+        mix = StepMix(decode_ms=step_ms, **unused)
+        own = replace(own, observations=[replace(each, step_mix=mix) for each in own.observations])
+    (only,) = break_evens(table(of("off", plain, (1, 1, 1)), own))
     return only
 
 
 @pytest.mark.parametrize("measured_at", [1.1, 2.8])
-@pytest.mark.parametrize(("slots", "prefill_ms", "cost"), [(1, 25, 1.2), (32, 25, 1.6), (8, 500, 1.4)])
+@pytest.mark.parametrize(
+    ("slots", "prefill_ms", "cost"), [(1, 25, 1.2), (32, 25, 1.6), (8, 500, 1.4), (64, 25, 1.4)]
+)
 def test_a_server_at_its_break_even_length_is_as_fast_as_one_without_speculation(
     slots, prefill_ms, cost, measured_at
 ):
-    plain = served(slots, prefill_ms, PLAIN_STEP_MS, 1)
-    length = found(plain, served(slots, prefill_ms, cost * PLAIN_STEP_MS, measured_at)).length.value
-    again = served(slots, prefill_ms, cost * PLAIN_STEP_MS, length)
+    plain, step_ms = served(slots, prefill_ms, PLAIN_STEP_MS, 1), cost * PLAIN_STEP_MS
+    length = found(plain, served(slots, prefill_ms, step_ms, measured_at), step_ms=step_ms).length.value
+    again = served(slots, prefill_ms, step_ms, length)
     assert again["output_throughput"] == pytest.approx(plain["output_throughput"], rel=0.02)
+
+
+def test_a_median_gap_that_holds_a_prefill_is_not_taken_for_a_decode_step():
+    plain, drafting = served(64, 25, 8, 1), served(64, 25, 12, 3.2)
+    assert drafting["median_itl_ms"] == 12 + 25
+    length = found(plain, drafting).length
+    assert 1.1 < length.low < length.value < length.high == pytest.approx(1.5, rel=0.03)
+
+
+def test_there_is_none_where_neither_side_has_steps_without_a_prefill():
+    rows = [
+        row({"speculation": name}, cell={"asked": {"speculation": name}}, figures=thrice(figures))
+        for name, figures in {"off": served(200, 25, 8, 1), "ngram": served(200, 25, 12, 2)}.items()
+    ]
+    assert not break_evens(table(*rows))
 
 
 def test_the_interval_follows_that_of_the_speedup():
@@ -76,7 +106,7 @@ def test_no_length_makes_up_for_a_prefill_that_is_slower_than_the_whole_request_
 
 
 def test_a_cell_is_held_only_against_the_same_cell_without_speculation():
-    figures = {key: [value] * 3 for key, value in served(1, 25, 8, 2).items()}
+    figures = thrice(served(1, 25, 8, 2))
     rows = [
         row({"backend": backend, "speculation": name}, cell={"asked": {"speculation": name}}, figures=figures)
         for backend, name in (("a", "off"), ("a", "ngram"), ("b", "ngram"))

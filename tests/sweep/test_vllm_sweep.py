@@ -142,5 +142,5 @@ def test_a_run_begun_without_profiles_resumes_with_them(vllm_runner, tmp_path):
     keys = {"matrix": {"attention": "flashinfer", "kv_cache": "fp8"}, "fork": False}
     swept(vllm_runner(**keys), tmp_path / "out")
     (row,) = swept(vllm_runner(**keys, launches=2, profile=True), tmp_path / "out").rows
-    assert [bool(each.step_mix) for each in row.observations] == [False, True]
+    assert [bool(each.step_mix) for each in row.observations] == [True, True]
     assert row.profile.graph_limit.tokens == 128

@@ -7,6 +7,7 @@ an acceptance length, the result counts only the steps that draft.
 
 import math
 from dataclasses import dataclass
+from statistics import fmean
 
 from attnsweep.compare.contrasts import ratio_of
 from attnsweep.results.comparability import unlike
@@ -16,6 +17,7 @@ from attnsweep.stats.intervals import Estimate, inverse
 
 _DRAFTING = ("draft_tokens_per_step", "acceptance_length", "acceptance_rate")
 _EVENTS_ARE_STEPS = 0.9  # if an event holds this share of a step's tokens
+_MOST_MIXED_SHARE = 1 / 3  # of the steps, for the median gap to be one with no prompt in it
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ def break_evens(results: Results) -> list[BreakEven]:
 def break_even(results: Results, row: Row) -> BreakEven | None:
     plain = _without_speculation(results, row)
     per_step, drafting = row.mean("tokens_per_step"), _drafting_share(row)
-    if not (plain and per_step and drafting and (share := _decoding_share(row, per_step))):
+    if not (plain and per_step and drafting and (shares := _decoding_shares(row, plain, per_step))):
         return None
     metric = "median_e2el_ms" if row.paced else "output_throughput"
     metric = row.settings.capacity_metric if row.settings.limits_ms else metric
@@ -53,12 +55,13 @@ def break_even(results: Results, row: Row) -> BreakEven | None:
     def length(tokens_per_step: float) -> float:
         return 1 + max(0.0, tokens_per_step - 1) / drafting
 
-    def needed(times: float) -> float:
+    def needed(times: float, share: float) -> float:
         left = times - 1 + share  # for decoding, of the time that a request takes without speculation
         return length(per_step * share / left) if left > 0 else math.inf
 
-    low, high = (end and needed(end) for end in (speedup.high, speedup.low))
-    found = Estimate(needed(speedup.value), speedup.launches, low, high)
+    low = speedup.high and min(needed(speedup.high, share) for share in shares)
+    high = speedup.low and max(needed(speedup.low, share) for share in shares)
+    found = Estimate(needed(speedup.value, fmean(shares)), speedup.launches, low, high)
     return BreakEven(row, metric, speedup, drafting, length(per_step), found)
 
 
@@ -82,15 +85,46 @@ def _drafting_share(row: Row) -> float:
     return min(1.0, per_step / per_draft) if per_step else 0.0
 
 
-def _decoding_share(row: Row, tokens_per_step: float) -> float | None:
-    """A usual gap between events is a step with no prefill in it, unless a step's tokens come one by one."""
-    whole_ms, first_ms, gap_ms = (
-        row.mean(name) for name in ("mean_e2el_ms", "mean_ttft_ms", "median_itl_ms")
-    )
-    if not (whole_ms and first_ms and gap_ms):
+def _decoding_shares(row: Row, plain: Row, tokens_per_step: float) -> tuple[float, ...]:
+    """Of a request's time: the share that its decode steps took, or else the least and the most.
+
+    Where they could not be timed apart from prompts, the cell without speculation shows what prompts cost.
+    Speculation makes them no cheaper, and no dearer than in proportion to TTFT. Nor are its steps shorter.
+    """
+    whole_ms, own_ms = row.mean("mean_e2el_ms"), _after_first_token_ms(row)
+    if not (whole_ms and own_ms):
+        return ()
+    if steps_ms := _decode_steps_ms(row, tokens_per_step):
+        return (steps_ms / whole_ms,)
+    if not (plain_steps_ms := _decode_steps_ms(plain, 1.0)):
+        return ()
+
+    def times(metric: str) -> float:
+        return (row.mean(metric) or 0.0) / (plain.mean(metric) or math.inf)
+
+    held_up = (1 - plain_steps_ms / _after_first_token_ms(plain)) * times("output_throughput")
+    most_ms = own_ms * (1 - held_up)
+    least_ms = max(own_ms * (1 - held_up * times("mean_ttft_ms")), plain_steps_ms / tokens_per_step)
+    return (min(least_ms, most_ms) / whole_ms, most_ms / whole_ms) if most_ms > 0 else ()
+
+
+def _after_first_token_ms(row: Row) -> float:
+    whole_ms, first_ms = row.mean("mean_e2el_ms"), row.mean("mean_ttft_ms")
+    return whole_ms - first_ms if whole_ms and first_ms else 0.0
+
+
+def _decode_steps_ms(row: Row, tokens_per_step: float) -> float | None:
+    """What a request's steps would take with no prompt in them. None if too few such steps were seen."""
+    per_event, after_ms = row.mean("tokens_per_event") or 1.0, _after_first_token_ms(row)
+    if not after_ms or per_event < _EVENTS_ARE_STEPS * tokens_per_step:  # its tokens came one by one
         return None
-    decoding_ms, per_event = whole_ms - first_ms, row.mean("tokens_per_event") or 1.0
-    if per_event >= _EVENTS_ARE_STEPS * tokens_per_step:
-        events = row.total("total_output_tokens") / row.total("completed") / per_event
-        decoding_ms = min(decoding_ms, gap_ms * (events - 1))
-    return decoding_ms / whole_ms
+    tokens = row.total("total_output_tokens") / row.total("completed")
+    gaps = tokens / per_event - 1
+    mixes = [each.step_mix for each in row.counted if each.step_mix]
+    if clear_ms := [each.decode_ms for each in mixes if each.decode_ms]:
+        return min(after_ms, fmean(clear_ms) * gaps)
+    # Where the steps were not counted, each prompt that arrives during a reply is taken to hold up one.
+    prompts = (row.mean("output_throughput") or 0.0) / tokens * after_ms / 1e3 - 1
+    mixed = fmean(each.mixed_steps / each.replies for each in mixes) if mixes else prompts
+    gap_ms = row.mean("median_itl_ms")
+    return min(after_ms, gap_ms * gaps) if gap_ms and mixed < _MOST_MIXED_SHARE * gaps else None

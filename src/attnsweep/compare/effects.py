@@ -162,7 +162,9 @@ def _nearest(effects: list[Effect], start: CellResult) -> list[Effect]:
         return [own[0] for own in grouped((each.labels, each) for each in found).values()]
     found, label = of_each(effects), start.labels[effects[0].axis]
     found = [each for each in found if label in each.labels] or found
-    return sorted(found, key=lambda each: (not _is_plain(each.labels[0]), each.size))
+    return sorted(
+        found, key=lambda each: (not _is_plain(each.labels[0]), each.rests_on_simulation, each.size)
+    )
 
 
 def reversing(effect: Effect, among: Iterable[Effect]) -> list[Effect]:

@@ -128,7 +128,7 @@ class Window(Struct, frozen=True, kw_only=True):
     client: ClientHealth
     client_bound: bool = False
     steady: Steady | None = None
-    step_mix: StepMix | None = None  # in a sweep with profiles
+    step_mix: StepMix | None = None  # in a sweep
     counters: Counters = Counters()
     conversations: ConversationFigures | None = None
     gpu: GpuUse | None = None

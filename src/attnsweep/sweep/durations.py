@@ -14,7 +14,7 @@ from attnsweep.schema.workload import Load
 from attnsweep.workloads.arrivals import starters, starts_steady
 from attnsweep.workloads.requests import Conversation, Request
 
-USUAL_TRIALS = 9
+USUAL_TRIALS, AIMED_TRIALS = 9, 4  # of a search, and of one that starts near its answer
 _USUAL_LIVE = 16
 _SHEET_LEN = 48  # about the tokens that repeat the facts of one prompt
 _BUSY_SLOWDOWN = 3  # of a reply near the capacity, against one that has the server to itself

@@ -15,6 +15,7 @@ from attnsweep.schema.evidence import Failure
 from attnsweep.schema.notes import note
 from attnsweep.servers.health import ServerError
 from attnsweep.sweep.budget import BudgetSpent
+from attnsweep.sweep.durations import AIMED_TRIALS, USUAL_TRIALS
 from attnsweep.sweep.forecast import Forecast
 from attnsweep.sweep.further import FURTHER_SHARE, Wide, further_windows
 from attnsweep.sweep.grouping import Group, Grouping, Lessons, Room
@@ -37,7 +38,10 @@ class Scheduler:
     def __init__(self, site: Site, lessons: Lessons) -> None:
         self.site, self._lessons, self._budget = site, lessons, site.job.budget
         self.grouping = Grouping(site.job.suite, site.inputs, site.setups, Room.here(site.cards), lessons)
-        self.forecast = Forecast(site.job.suite, site.inputs, site.setups, self.grouping, site.is_cold)
+        trials = AIMED_TRIALS if site.job.aims else USUAL_TRIALS
+        self.forecast = Forecast(
+            site.job.suite, site.inputs, site.setups, self.grouping, site.is_cold, trials
+        )
         self._weights = SharedWeights(site)
         self._queue: list[PlannedLaunch] = []
         self._working: list[Work] = []

@@ -63,11 +63,10 @@ class Work:
         if launch.is_beside_others:  # then what went wrong is not kept, since the others may be the cause
             check_served(launch.server, measurement, point.name)
             self._check_room(window)
-        if self._suite.profile != "off":
-            hit_rate = window.conversations.hit_rate if window.conversations else None
-            window = replace(
-                window, step_mix=step_mix(measurement, window.counters, self._prefill_chunk, hit_rate)
-            )
+        hit_rate = window.conversations.hit_rate if window.conversations else None
+        window = replace(
+            window, step_mix=step_mix(measurement, window.counters, self._prefill_chunk, hit_rate)
+        )
         if launch.share and window.gpu:
             window = replace(window, gpu=replace(window.gpu, peak_memory_mib=None))
         number = sum(each.point == point.name for each in launch.windows)

@@ -18,6 +18,7 @@ from attnsweep.measuring.inputs import SweepInputs
 from attnsweep.metrics.capacity import RESOLUTION, Aim
 from attnsweep.schema.suite import Cell, Suite
 from attnsweep.store.folder import RACE, SCREENING, is_tuning
+from attnsweep.sweep.durations import AIMED_TRIALS
 from attnsweep.sweep.forecast import supposed_forecast
 from attnsweep.sweep.job import Job
 from attnsweep.sweep.order import PlannedLaunch
@@ -26,7 +27,7 @@ from attnsweep.tune.folder import asked_gpus, confirming, open_standings
 from attnsweep.tune.recommendation import confirmed_blocks, is_chosen, looks, recommend, to_confirm
 from attnsweep.tune.standings import Standings, Tried, most_race_launches
 
-SCREENING_TRIALS, AIMED_TRIALS = 3, 4  # about as many as a search takes
+SCREENING_TRIALS = 3  # about as many as a search takes
 _UNDROPPED_TRIALS = 6  # in the screening of a cell that holds the bar
 _SHORT_SHARE, _SHORTEST_S = 0.25, 2.0
 # A search's first step, and its resolution.
@@ -181,7 +182,8 @@ def _screening(standings: Standings, width: int) -> _Step:
     fewest = min(made.values())
     cells = sorted((cell for cell in made if made[cell] == fewest), key=lambda cell: len(labels[cell] - best))
     wave = cells[: max(_WAVE, 2 * width) if standings.best_screened else 1]
-    which = f"{len(wave)} of the {len(made)} cells that are left" if len(made) > 1 else "the last cell"
+    last = "the last cell" if len(made) == 1 else f"the last {len(made)} cells"
+    which = f"{len(wave)} of the {len(made)} cells that are left" if len(wave) < len(made) else last
     return _Step(SCREENING, wave, fewest + 1, f"Screening {which}.")
 
 

@@ -151,12 +151,14 @@ def doubts(results: Results, effects: Sequence[Effect]) -> list[str]:
         is_of_the_cell = own[0].other.flags == own[0].other.cell.output.bars
         said.append(opening(f"{name} is {flags}{'' if is_of_the_cell else f' {_places(results, own)}'}."))
     simulated = [each.other.cell for each in gains if each.other.cell.acceptance == SIMULATED]
-    if simulated and not effects[0].rests_on_simulation:
+    if simulated and not any(each.rests_on_simulation for each in effects):
         lengths = series(
             [f"{each:g}" for each in sorted({c.acceptance_length or 0 for c in simulated} - {0})]
         )
         at = f", at {lengths} tokens a step" * bool(lengths)
-        said.append(f"With speculation, draft acceptance was simulated{at}.")
+        named = (having("speculation", each) for each in simulated if "speculation" in each.labels)
+        methods = series(list(dict.fromkeys(named))) or "speculation"
+        said.append(f"With {methods}, draft acceptance was simulated{at}.")
     own = effects[0].gains
     if turned := [each for each in own if machine_reversal(each.base, each.other)]:
         said.append(opening(f"{_places(results, turned)}, which side is ahead differed between machines."))

@@ -56,13 +56,14 @@ def _finding(analysis: Analysis, own: Sequence[Effect], start: CellResult) -> Fi
         detail = [*figures(results, first, cause(analysis, first), context), *detail]
         said = " ".join([said, *exceptions(first, turning)])
         detail += [reversal(results, first, each, turning) for each in turning]
-    detail += [each for effect in further for each in _claims(results, effect, start)]
+    for effect in further:
+        detail += _claims(results, effect, start)[: 1 if effect.rests_on_simulation else None]
     caveats = doubts(results, [first, *further, *turning])
     pair = {title(first.gains[0].base.cell), title(first.gains[0].other.cell)}
     changed = (each.figures for each in analysis.caveats if each.code == "host_changed_speed")
     if any({each["slower"], each["faster"]} == pair for each in changed):
         caveats.append("The host's CPU seems to have changed speed between two of these launches.")
-    if first.rests_on_simulation:
+    if any(each.rests_on_simulation for each in (first, *further)):
         caveats += sentences(each for each in analysis.caveats if each.code == "set_acceptance")
     return Finding(said, " ".join(filter(None, detail)), "\n".join(caveats))
 
@@ -70,9 +71,8 @@ def _finding(analysis: Analysis, own: Sequence[Effect], start: CellResult) -> Fi
 def _claims(results: Results, effect: Effect, start: CellResult, depends_on: Sequence[str] = ()) -> list[str]:
     """The first names the settings that it depends on, and those in which it departs from `start`."""
     named = {*effect.unlike(start.labels), *depends_on, *["kv_cache", "engine"] * is_of_the_backends(effect)}
-    if effect.axis == "kv_cache" and "attention" in varied(
-        results
-    ):  # each backend has its own kernels for it
+    # Each backend has its own kernels for these.
+    if effect.axis in ("kv_cache", "speculation") and "attention" in varied(results):
         named.add("attention")
     axes = [axis for axis in effect.context if axis in named]
     said = [claim(results, effect)]
