@@ -20,7 +20,9 @@ from attnsweep.results.table import Results
 
 ROOT = Path(__file__).parents[1]
 THROUGHPUT = "output_throughput"
-MATRIX, FRONTIER, ACCURACY = (f"h100-0.36.0-{name}" for name in ("matrix", "frontier", "accuracy"))
+MATRIX, FRONTIER, SPECULATION, ACCURACY = (
+    f"h100-0.36.0-{name}" for name in ("matrix", "frontier", "speculation", "accuracy")
+)
 _SIDES = (("flashinfer", "flash_attn"), ("flashinfer", "flash_attn4"), ("fp8", "bf16"), ("0.36.0", "0.35.0"))
 MARKED = re.compile(r"(<!-- figures: ([\w-]+) -->\n).*?(<!-- end -->)", re.S)
 
@@ -72,6 +74,9 @@ def bullets(*items: str) -> str:
 
 
 def backends() -> str:
+    def drafting(method: str) -> str:
+        return lead(pair_at(SPECULATION, "attention", "text/c32", speculation=method), "worse")
+
     def at(point: str, **labels: str) -> Comparison:
         return in_matrix("attention", point, **{"kv_cache": "fp8"} | labels)
 
@@ -90,8 +95,10 @@ def backends() -> str:
         "**With FP8 under very heavy load, use FlashInfer.** On short prompts "
         f"[at concurrency 256](reports/{FRONTIER}/report.md) it is faster by {lead(busiest, 'better')}. "
         "At 128, its lead is not significant.",
-        "**With FP8 and n-gram speculation, use FlashAttention.** It is faster by "
-        f"{both('worse', speculation='ngram')}.",
+        "**With FP8 and speculation, use FlashAttention.** With n-gram, it is faster by "
+        f"{both('worse', speculation='ngram')}. On short prompts [at a simulated "
+        f"acceptance](reports/{SPECULATION}/report.md), it is faster by {drafting('eagle3')} with EAGLE-3, "
+        f"and by {drafting('draft_model')} with a 1B draft model.",
         f"**With a bf16 cache, use FlashAttention.** It is faster by {both('worse', kv_cache='bf16')}.",
         "**With FP8 and no CUDA graphs, use FlashInfer,** which has less CPU overhead. It is faster by "
         f"{both('better', cuda_graphs='off')}.",

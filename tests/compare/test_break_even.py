@@ -9,6 +9,7 @@ import pytest
 from chosen import row, table
 
 from attnsweep.compare.break_even import break_evens
+from attnsweep.report.analysis import caveats
 from attnsweep.schema.profile import StepMix
 
 TOKENS, PLAIN_STEP_MS = 256, 8.0
@@ -30,6 +31,7 @@ def served(slots, prefill_ms, step_ms, acceptance):
     first_ms, whole_ms = (fmean(each) for each in zip(*done[slots:], strict=True))
     figures = {"mean_ttft_ms": first_ms, "mean_e2el_ms": whole_ms, "median_itl_ms": median(gaps)}
     figures |= {"output_throughput": slots * TOKENS / whole_ms * 1e3, "total_output_tokens": 100 * TOKENS}
+    figures |= {"request_throughput": slots / whole_ms * 1e3, "mean_itl_ms": fmean(gaps)}
     return figures | {
         "tokens_per_step": acceptance,
         "tokens_per_event": acceptance,
@@ -76,6 +78,12 @@ def test_a_median_gap_that_holds_a_prefill_is_not_taken_for_a_decode_step():
     assert drafting["median_itl_ms"] == 12 + 25
     length = found(plain, drafting).length
     assert 1.1 < length.low < length.value < length.high == pytest.approx(1.5, rel=0.03)
+
+
+@pytest.mark.parametrize(("acceptance", "is_said"), [(1, False), (3.2, True)])
+def test_a_report_warns_of_a_median_gap_that_may_hold_a_prefill(acceptance, is_said):
+    results = table(row(figures=thrice(served(64, 25, 8, acceptance))))
+    assert ("crowded_with_prefills" in {each.code for each in caveats(results)}) == is_said
 
 
 def test_there_is_none_where_neither_side_has_steps_without_a_prefill():

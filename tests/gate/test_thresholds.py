@@ -120,3 +120,4 @@ def test_first_tokens_that_miss_one_step_of_a_closed_loop_are_no_regression(ttft
     )
     checks = gate(*sides, GateRules(metrics=[TTFT], **rules)).checks
     assert [check.outcome for check in checks] == [outcome]
+    assert (getattr(checks[0].detail, "code", None) == "within_one_step") == (outcome == "pass")

@@ -243,7 +243,9 @@ def test_a_simulated_speed_up_says_so_and_a_caveat_is_said_once():
         cell(name, how, ms / (1 + (how != "off"))) for name, ms in slower.items() for how in ("off", "ngram")
     ]
     said = found(chosen.table(*rows))
-    assert said[1].claim.startswith("At a simulated acceptance length of 2.26, n-gram speculation is 2.00×")
+    assert said[1].claim.startswith(
+        "With FlashInfer, at a simulated acceptance length of 2.26, n-gram speculation is 2.00×"
+    )
     assert sum("only 2 launches" in each.caveat for each in said) == 1
 
 

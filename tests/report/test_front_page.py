@@ -99,7 +99,7 @@ def test_it_answers_from_the_newest_release_and_says_what_that_holds_for(charts)
 def test_another_run_says_where_the_other_backend_leads_unless_it_is_of_another_model_or_unfinished():
     drafting = run("drafting", *pair(0.8, speculation="ngram"))
     found = about("other runs", MATRIX, drafting)
-    assert "25% for FlashAttention 4 over FlashInfer, with n-gram speculation" in found.claim
+    assert "FlashAttention 4 leads FlashInfer by up to 25%, with n-gram speculation" in found.claim
     assert "The 25% is from drafting" in found.detail
     for other in (replace(drafting, model="another"), replace(drafting, unfinished=note("all_unsupported"))):
         assert "25%" not in " ".join(map(str, answers(MATRIX, other)))

@@ -88,6 +88,12 @@ def test_kernel_gaps_are_set_beside_the_step_time(tmp_path):
     ((_, gap),) = kernel_gaps(run, compare(run))
     assert (gap.parts_ms["attention"], gap.gap_ms) == pytest.approx((-0.32, -0.56), abs=0.01)
     assert kernel_gaps(replace(run, device="another card"), compare(run)) == []
+    busy = {"request_throughput": 50, "mean_itl_ms": 10}  # a prompt in every other step
+    crowded = [
+        replace(row, observations=[replace(each, figures=each.figures | busy) for each in row.observations])
+        for row in run.rows
+    ]
+    assert kernel_gaps(run, compare(replace(run, rows=crowded))) == []
     write_report(run, tmp_path)
     assert_golden("kernels.md", (tmp_path / "report.md").read_text())
     assert (tmp_path / "plots" / "roofline.svg").exists()

@@ -17,7 +17,6 @@ from attnsweep.stats.intervals import Estimate, inverse
 
 _DRAFTING = ("draft_tokens_per_step", "acceptance_length", "acceptance_rate")
 _EVENTS_ARE_STEPS = 0.9  # if an event holds this share of a step's tokens
-_MOST_MIXED_SHARE = 1 / 3  # of the steps, for the median gap to be one with no prompt in it
 
 
 @dataclass(frozen=True)
@@ -118,13 +117,8 @@ def _decode_steps_ms(row: Row, tokens_per_step: float) -> float | None:
     per_event, after_ms = row.mean("tokens_per_event") or 1.0, _after_first_token_ms(row)
     if not after_ms or per_event < _EVENTS_ARE_STEPS * tokens_per_step:  # its tokens came one by one
         return None
-    tokens = row.total("total_output_tokens") / row.total("completed")
-    gaps = tokens / per_event - 1
-    mixes = [each.step_mix for each in row.counted if each.step_mix]
-    if clear_ms := [each.decode_ms for each in mixes if each.decode_ms]:
-        return min(after_ms, fmean(clear_ms) * gaps)
-    # Where the steps were not counted, each prompt that arrives during a reply is taken to hold up one.
-    prompts = (row.mean("output_throughput") or 0.0) / tokens * after_ms / 1e3 - 1
-    mixed = fmean(each.mixed_steps / each.replies for each in mixes) if mixes else prompts
-    gap_ms = row.mean("median_itl_ms")
-    return min(after_ms, gap_ms * gaps) if gap_ms and mixed < _MOST_MIXED_SHARE * gaps else None
+    gaps = row.total("total_output_tokens") / row.total("completed") / per_event - 1
+    clear_ms = [each.step_mix.decode_ms for each in row.counted if each.step_mix and each.step_mix.decode_ms]
+    usual_ms = None if row.is_crowded_with_prefills else row.mean("median_itl_ms")
+    gap_ms = fmean(clear_ms) if clear_ms else usual_ms
+    return gap_ms and min(after_ms, gap_ms * gaps)

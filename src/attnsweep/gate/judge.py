@@ -89,7 +89,7 @@ def gate(
         judgements = judge_across_machines([change for _, change in changes], bound)
     else:
         judgements = judge([change for _, change in changes], most_launches)
-    checks += [_judged(each, found) for (each, _), found in zip(changes, judgements, strict=True)]
+    checks += [_judged(each, found, rules) for (each, _), found in zip(changes, judgements, strict=True)]
     checks += [*check_limits(candidate, rules.limits), *check_finished(candidate, baseline)]
     checks += check_accuracy(running, candidate.rows)
     matched = {id(other) for _, other in pairs}
@@ -178,13 +178,15 @@ def _unjudged(measured: _Measured) -> Check:
     return replace(_check(measured, "inconclusive"), detail=why)
 
 
-def _judged(measured: _Measured, found: Judgement) -> Check:
+def _judged(measured: _Measured, found: Judgement, rules: GateRules) -> Check:
     base, other, ratio = measured.base, measured.other, measured.ratio
     assert ratio is not None
+    flat, raised = (bounds(rules, measured.metric, row).threshold for row in (None, base))
     reasons = {
         "no_interval": not ratio.error,
         "shared_slowdown": found.shared,
         "may_be_the_host": found.may_be_the_host,
+        "within_one_step": found.outcome == "pass" and flat < ratio.value - 1 <= raised,
     }
     regressed = found.outcome == "regression"
     return replace(

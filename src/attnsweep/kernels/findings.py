@@ -53,6 +53,8 @@ def kernel_gaps(results: Results, compared: Comparisons) -> list[tuple[Compariso
     for pair in compared.pairs:
         if pair.contrast.axis != "attention" or _STEP not in pair.ratios:
             continue
+        if any(row.is_crowded_with_prefills for row in pair.rows[0]):
+            continue
         base, other = (_kernel_of(row, timed) for row in pair.rows[0])
         if base and other and (base_ms := pair.rows[0][0].mean(_STEP)):
             gaps.append((pair, _gap(base, other, base_ms, pair.ratios[_STEP])))

@@ -68,8 +68,8 @@ def search(
         load = Load(rate=rate, burstiness=point.load.burstiness, requests=count, steady=point.load.steady)
         show(f"measuring {point.name} at {rate:.3g} requests/s")
         # A search in which no rate holds reports its last trial, so that one must be whole.
-        if_missed = [*earlier, Trial(rate=rate, requests=count, missed=[note("over_limit")])]
-        is_reported = not capacity(earlier) and next_rate(if_missed, aim) is None
+        overloaded = Trial(rate=rate, requests=count, missed=[note("fell_behind", behind=count, total=count)])
+        is_reported = not capacity(earlier) and next_rate([*earlier, overloaded], aim) is None
         allowed = [] if is_reported else allowances(point.limits_ms, count)
         window, measurement = bench.measure(
             replace(point, load=load), functools.partial(sample, load), allowed

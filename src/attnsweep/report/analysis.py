@@ -56,6 +56,7 @@ def caveats(results: Results) -> list[Note]:
         *([note("software", names=sorted(map(" ".join, versions), reverse=True))] if versions else []),
         *_versions_chosen(results),
         *where("waits_on_the_host", _waits_on_the_host),
+        *where("crowded_with_prefills", _has_an_erratic_itl),
         *_unprofiled(results),
         *_misfit_profiles(results),
         *where("unsteady_points", lambda row: "unsteady" in row.flags),
@@ -141,6 +142,10 @@ def _of_the_sample(results: Results) -> Iterator[Note]:
 def _waits_on_the_host(row: Row) -> bool:
     effective = row.cell.effective
     return effective.get("cuda_graphs") in ("off", "piecewise") or effective.get("async_scheduling") == "off"
+
+
+def _has_an_erratic_itl(row: Row) -> bool:
+    return row.ranked and row.is_crowded_with_prefills and not row.settings.limits_ms
 
 
 def _starts_idle(row: Row) -> bool:

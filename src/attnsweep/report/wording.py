@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from attnsweep.base.text import counted
+from attnsweep.base.text import counted, series
 from attnsweep.compare.contrasts import Comparison, verdict_of
 from attnsweep.report.document import NOTHING
 from attnsweep.results.table import CellResult, Results, Row
@@ -207,6 +207,13 @@ def caption(results: Results, *, intervals: bool = True) -> str:
         parts.append("Prompts of one repeated token")
     if fixed := sorted({cell.acceptance_length for cell in results.cells if cell.acceptance_length}):
         parts.append(f"Draft acceptance simulated at {', '.join(map('{:g}'.format, fixed))} tokens a step")
+        real = [
+            cell.labels.get("speculation")
+            for cell in results.cells
+            if cell.speculates and not cell.acceptance_length
+        ]
+        if names := series([label_name("speculation", each) for each in dict.fromkeys(real) if each]):
+            parts[-1] += f", except for {names}"
     if results.engine == "llamacpp":
         parts.append("llama.cpp: this is not the GPU comparison")
     return ". ".join(parts) + "."

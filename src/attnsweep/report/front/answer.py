@@ -103,23 +103,21 @@ def _largest_leads(parts: Sequence[Part]) -> list[Finding]:
     largest = [max(own, key=lambda each: each[1].ratio.value) for _, own in sorted(by_sides.items())]
     if not largest:
         return []
-    leads = [
-        f"{gain_size(won.ratio.value)} for {_ran(won)[0]} over {_ran(won)[1]}, "
-        f"{_with_its_settings(part, won.base.cell)}{place(part.results, won.other)}"
+    leads = grouped(
+        (
+            _ran(won)[0],
+            f"{_ran(won)[1]} by up to {gain_size(won.ratio.value)}, "
+            f"{_with_its_settings(part, won.base.cell)}{place(part.results, won.other)}",
+        )
         for part, won in largest
-    ]
+    )
+    said = " ".join(f"{name} leads {', and '.join(rivals)}." for name, rivals in leads.items())
     detail = [
         f"The {gain_size(won.ratio.value)} is from {part.folder} ({gain_interval(won.ratio)})."
         for part, won in largest
     ]
     caveats = dict.fromkeys(each for part, won in largest for each in doubts(part.results, [Effect([won])]))
-    return [
-        Finding(
-            f"With an FP8 cache, the largest leads in this model's other runs are {'; and '.join(leads)}.",
-            " ".join(detail),
-            " ".join(caveats),
-        )
-    ]
+    return [Finding(f"In other runs with an FP8 cache, {said}", " ".join(detail), " ".join(caveats))]
 
 
 def _ran(won: Gain) -> tuple[str, str]:

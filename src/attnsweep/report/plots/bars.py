@@ -119,7 +119,8 @@ def _bars(
         return []
     points, left_out = first_few(points, _MOST_PANELS, "points")
     strip = _strip(results, points, Scale(label, include=(0,)), draw, timed)
-    axis = Palette(results).axis
+    palette = Palette(results)
+    axis = palette.axis if palette.labels[1:] else ""
     subject = "backend" if axis == "attention" else f"{axis_name(axis)} setting" if axis else "configuration"
     said = provenance(results, intervals=timed) + left_out
     return [Plot(f"Which {subject} {_QUESTIONS[name]}?", name, [strip], key, said)]
