@@ -119,7 +119,8 @@ def earlier() -> str:
         "without them.",
         "**Agents with long contexts have been measured only on 0.35,** and with torch 2.11, though that "
         f"release is built for 2.14. With FP8, FlashInfer was faster by {lead(many, 'better')} for 24 "
-        f"agents, and FlashAttention by {lead(few, 'worse')} for 12.",
+        f"agents, and FlashAttention by {lead(few, 'worse')} for 12. These intervals are too narrow, since "
+        "every launch replayed the same pauses.",
     )
 
 
@@ -140,7 +141,7 @@ def fp8_gains() -> str:
         "**Without CUDA graphs, FP8 slows FlashAttention down.** On short prompts, the bf16 cache is then "
         f"faster by {eager}.",
         "**FP8 gains most when the bf16 cache is too small.** For the 24 agents on 0.35, whose contexts fit "
-        f"only the FP8 cache, it gave {evicts} the throughput.",
+        f"only the FP8 cache, it gave {evicts.partition(' (')[0]} the throughput.",
     )
 
 

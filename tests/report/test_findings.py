@@ -56,14 +56,16 @@ def found(run):
         ({8: (1, 1.25)}, "FlashAttention is 25% faster than FlashInfer (95% CI"),
         (
             {1: (1.02, 1), 8: (1.1, 1)},
-            "FlashInfer is 2.0% to 10.0% faster than FlashAttention, at every load.",
+            "FlashInfer is 2.0% to 10.0% faster than FlashAttention, at both loads.",
         ),
-        ({1: (1.5, 1), 8: (3, 1)}, "FlashInfer is 1.50× to 3.00× faster than FlashAttention, at every load."),
+        ({1: (1.5, 1), 8: (3, 1)}, "FlashInfer is 1.50× to 3.00× faster than FlashAttention, at both loads."),
         ({1: (1, 1), 8: (1.1, 1)}, "FlashInfer is 10.0% faster than FlashAttention at concurrency 8 (95% CI"),
         (
             {1: (1, 1), 8: (1.1, 1), 32: (1.05, 1)},
             "FlashInfer is 5.0% to 10.0% faster than FlashAttention, at 2 of 3 loads.",
         ),
+        ({1: (1.02, 1), 8: (1, 1.01)}, "the difference is small: FlashInfer is 2.0% faster at"),
+        ({1: (1.1, 1), 8: (1, 1.01)}, "FlashInfer is 10.0% faster at"),
         ({8: (1, 1)}, "FlashInfer and FlashAttention are equal within 1%."),
         ({8: (NOISY, 1.05)}, "there is no significant difference between FlashAttention and FlashInfer."),
         ({8: ([200], [100])}, "one launch of each can't show whether FlashInfer is faster than"),

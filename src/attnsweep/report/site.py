@@ -29,6 +29,7 @@ from attnsweep.report.pages.bisect import write_bisection_report
 from attnsweep.report.pages.brief import brief
 from attnsweep.report.pages.run import write_run_page
 from attnsweep.report.pages.tuning import as_results, write_recommendation
+from attnsweep.report.pages.tuning_findings import in_brief
 from attnsweep.report.wording import facts
 from attnsweep.results.table import Results
 from attnsweep.store.csvtext import to_csv
@@ -67,8 +68,9 @@ def write_reports(
         shown += [brief(analyses[name]), *(against(every[0], results) if len(analyses) > 1 else [])]
     for (source, standings), name in zip(tunings.items(), left, strict=False):
         shown.append(replace(write_recommendation(standings, source, out / name)[-1], title=name))
-        screened = standings.results.get(SCREENING)
-        others.append(_entry(out / name, screened and as_results(screened, recommend(standings))))
+        screened, found = standings.results.get(SCREENING), recommend(standings)
+        entry = _entry(out / name, screened and as_results(screened, found))
+        others.append(entry._replace(finding=in_brief(standings, found)))
     for each, name in zip(bisections, left, strict=False):
         said = write_bisection_report(retraced(each.plan, each), each.started, out / name)
         shown.append(replace(said[-1], title=name))

@@ -10,6 +10,7 @@ from attnsweep.report.findings.phrases import described, named_axis
 from attnsweep.report.wording import backend_name, percent, varied
 from attnsweep.results.table import CellResult, Results
 from attnsweep.schema.notes import note, sentence, sentences
+from attnsweep.schema.suite import Checks
 
 _LIMITS = {
     "prefill": "Only prefill was scored, which says nothing of the decode kernel.",
@@ -135,7 +136,9 @@ def _of_one(results: Results, cell: CellResult, drift: Drift) -> Iterator[str]:
     yield f"{name} {verdict}: its KL divergence from the reference is {kl_figure(kl.value)}{interval}."
     inside = ", which lies inside that interval" * is_in_doubt
     yield f"That is after {drift.prompt_len:,} tokens of prompt."
-    yield f"The limit is the runner's max_kl of {output.max_kl:g}{inside}."
+    yield f"The limit, max_kl, is {output.max_kl:g}{inside}."
+    if output.max_kl == Checks().max_kl:
+        yield "That default is set to rule out 5% more perplexity, and says nothing of your own task."
     agreement = drift.top1_agreement.value
     yield f"This server and the reference pick the same likeliest token at {agreement:.1%} of steps."
     if (ratio := drift.perplexity_ratio) and ratio.low and ratio.high:

@@ -16,6 +16,7 @@ from attnsweep.schema.notes import sentences
 from attnsweep.stats.intervals import EQUAL_WITHIN, USEFUL_LAUNCHES
 
 _MOST_LISTED, _MOST_NUMBERED = 2, 4
+_SMALL = 1.03
 _AT_CONCURRENCY = "at concurrency "
 
 
@@ -25,7 +26,8 @@ def claim(results: Results, effect: Effect) -> str:
     wins, gains = effect.wins, effect.gains
     ahead, behind = sides(gains[0])
     if wins and effect.losses:
-        return f"{_win(results, wins[-1])}, but {_win(results, effect.losses[-1])}."
+        small = "the difference is small: " * all(1 / _SMALL <= each.ratio.value <= _SMALL for each in gains)
+        return f"{small}{_win(results, wins[-1])}, but {_win(results, effect.losses[-1])}."
     if len(wins) == 1:
         return f"{_win(results, wins[0], than=behind)}."
     if wins:
@@ -54,7 +56,8 @@ def _win(results: Results, found: Gain, verb: str = "is", than: str = "") -> str
 
 def _share_of_loads(results: Results, gains: Sequence[Gain]) -> str:
     total = len(results.points)
-    return "every load" if len(gains) == total else f"{len(gains)} of {total} loads"
+    every = "both loads" if total == 2 else f"all {total} loads"
+    return every if len(gains) == total else f"{len(gains)} of {total} loads"
 
 
 def figures(results: Results, effect: Effect, cause: str, context: str) -> Iterator[str]:

@@ -103,15 +103,11 @@ def _largest_leads(parts: Sequence[Part]) -> list[Finding]:
     largest = [max(own, key=lambda each: each[1].ratio.value) for _, own in sorted(by_sides.items())]
     if not largest:
         return []
-    leads = grouped(
-        (
-            _ran(won)[0],
-            f"{_ran(won)[1]} by up to {gain_size(won.ratio.value)}, "
-            f"{_with_its_settings(part, won.base.cell)}{place(part.results, won.other)}",
-        )
+    said = " ".join(
+        f"{_ran(won)[0]} leads {_ran(won)[1]} by up to {gain_size(won.ratio.value)}, "
+        f"{_with_its_settings(part, won.base.cell)}{place(part.results, won.other)}."
         for part, won in largest
     )
-    said = " ".join(f"{name} leads {', and '.join(rivals)}." for name, rivals in leads.items())
     detail = [
         f"The {gain_size(won.ratio.value)} is from {part.folder} ({gain_interval(won.ratio)})."
         for part, won in largest

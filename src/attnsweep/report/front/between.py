@@ -87,7 +87,8 @@ def _joint_chart(hosts: Sequence[tuple[Part, Effect]]) -> list[Block]:
     said = f"{hosts[0][0].model} with an FP8 cache{', dummy weights' * weights}. 95% intervals."
     if not _are_of_one_run(part for part, _ in hosts):
         said += " Each group's ratios are from within one run. Groups from separate runs are unpaired."
-    title = "Which backend is faster under FP8, on each GPU and release?"
+    several_gpus = len({part.gpu for part, _ in hosts}) > 1
+    title = f"Which backend is faster under FP8, on each {'GPU and ' * several_gpus}release?"
     names = ("FlashAttention", "FlashInfer")
     return list(ratio_chart("hosts", title, lines, sides=names, measure=" or ".join(measures), said=said))
 

@@ -44,6 +44,12 @@ def tuning_findings(standings: Standings, found: Recommendation) -> list[Finding
     )
 
 
+def in_brief(standings: Standings, found: Recommendation) -> str:
+    """For a list of reports. A switch of several settings may owe little to some of them."""
+    source = _source(standings) if found.change and found.yours else None
+    return " ".join(each.claim for each in (tuning_findings(standings, found)[0], source) if each)
+
+
 def outcome(standings: Standings, cell: str) -> str:
     return standings.fault(cell) or FATES[fate(standings, cell)]
 
