@@ -46,6 +46,7 @@ RUNNERS = COMPARISON | {
     "tune": "tune",
     "engines": "engines",
 }
+_AXIS_OF_BUILDS = {"releases": "version", "engines": "engine"}
 _SUPPOSED_GPU = "NVIDIA H100 80GB HBM3"
 
 
@@ -64,7 +65,7 @@ def main(arguments: Sequence[str] | None = None) -> ExitCode:
     steps = []
     for name in (name for name in RUNNERS if name in (asked.runs or RUNNERS)):
         out = asked.out / f"{_short(gpu)}-{release}-{name}"
-        settings = [f"matrix.version={_builds(release, out)}"] if name == "releases" else []
+        settings = _builds(name, release, out)
         settings += [setting for run, setting in map(_aimed, asked.set) if run in (None, name)]
         with naming(name):
             steps.append(_step(name, settings, out, gpu, budget))
@@ -118,11 +119,11 @@ def _first_of(release: tuple[int, ...]) -> str:
     return ".".join(map(str, (*release, 0)))
 
 
-def _builds(release: str, out: Path) -> str:
+def _builds(name: str, release: str, out: Path) -> list[str]:
     """A run that has begun keeps its own, since an offline host names them by their programs."""
-    if is_run(out) and (stored := out / "runner.yaml").is_file():
-        return json.dumps(load_runner(str(stored)).document["matrix"]["version"])
-    return f"[{_before(release)}, {release}]"
+    if (axis := _AXIS_OF_BUILDS.get(name)) and is_run(out) and (stored := out / "runner.yaml").is_file():
+        return [f"matrix.{axis}={json.dumps(load_runner(str(stored)).document['matrix'][axis])}"]
+    return [f"matrix.version=[{_before(release)}, {release}]"] if name == "releases" else []
 
 
 def _before(release: str) -> str:
