@@ -122,7 +122,8 @@ def _first_of(release: tuple[int, ...]) -> str:
 def _builds(name: str, release: str, out: Path) -> list[str]:
     """A run that has begun keeps its own, since an offline host names them by their programs."""
     if (axis := _AXIS_OF_BUILDS.get(name)) and is_run(out) and (stored := out / "runner.yaml").is_file():
-        return [f"matrix.{axis}={json.dumps(load_runner(str(stored)).document['matrix'][axis])}"]
+        begun = load_runner(str(stored)).document.get("matrix", {})
+        return [f"matrix.{axis}={json.dumps(begun[axis])}"] if axis in begun else []
     return [f"matrix.version=[{_before(release)}, {release}]"] if name == "releases" else []
 
 
