@@ -121,3 +121,19 @@ def test_first_tokens_that_miss_one_step_of_a_closed_loop_are_no_regression(ttft
     checks = gate(*sides, GateRules(metrics=[TTFT], **rules)).checks
     assert [check.outcome for check in checks] == [outcome]
     assert (getattr(checks[0].detail, "code", None) == "within_one_step") == (outcome == "pass")
+
+
+@pytest.mark.parametrize(
+    ("rate", "rules", "is_held"),
+    [
+        (5, {}, True),
+        (20, {}, False),
+        (20, {"metrics": ["median_itl_ms"]}, True),
+        (20, {"thresholds": {"median_itl_ms": 0.03}}, True),
+    ],
+)
+def test_a_median_itl_among_many_prefills_is_held_only_on_request(rate, rules, is_held):
+    """On an H100, a server that was 20% faster had a median ITL of 20.6 ms against 13.0."""
+    calm, busy = (row(figures={"request_throughput": [n] * 3, "mean_itl_ms": [25] * 3}) for n in (5, rate))
+    for sides in ((calm, busy), (busy, calm)):
+        assert ("median_itl_ms" in gated_metrics(GateRules(**rules), *sides)) == is_held

@@ -20,7 +20,7 @@ from attnsweep.report.drawing.scales import Axis, extent
 from attnsweep.report.drawing.sheet import as_png, as_svg
 from attnsweep.report.plots.bars import distribution_plots, metric_plots, resource_plots
 from attnsweep.report.plots.curves import charts
-from attnsweep.report.plots.palette import backend_colours
+from attnsweep.report.plots.palette import Palette, backend_colours
 from attnsweep.report.plots.parts import log_scale
 from attnsweep.report.plots.ratios import RatioLine, effects, ratio_chart
 from attnsweep.results.sources import open_results
@@ -199,6 +199,12 @@ def test_a_picture_with_no_intervals_claims_none(moe, draw):
 def test_a_picture_names_the_gpu_the_model_and_the_engines_version(moe):
     said = words(charts(moe)[0])
     assert all(each in said for each in ("H100", "qwen3-30b-a3b", "vLLM 0.35.0", "FlashInfer, FP8 cache"))
+
+
+def test_colours_go_to_an_axis_of_which_several_values_were_run():
+    run = table(*(row({"attention": "flash_attn", "version": each}) for each in ("old", "new")))
+    planned = replace(run, axes=run.axes | {"attention": ["flash_attn", "flashinfer"]})
+    assert Palette(planned).axis == "version"
 
 
 def test_long_remarks_beside_bars_leave_the_panels_their_width():

@@ -33,8 +33,8 @@ def named_metrics(rules: GateRules) -> list[str]:
 
 
 def gated_metrics(rules: GateRules, base: Row, other: Row) -> list[str]:
-    tails = [] if _chooses_metrics(rules) else _tails(base, other)
-    return base.comparable(list(dict.fromkeys([*rules.metrics, *tails, *rules.thresholds])))
+    metrics = rules.metrics if _chooses_metrics(rules) else [*_headline(base, other), *_tails(base, other)]
+    return base.comparable(list(dict.fromkeys([*metrics, *rules.thresholds])))
 
 
 def thresholds(rules: GateRules, row: Row) -> dict[str, float]:
@@ -75,6 +75,12 @@ def looks(launches: int, rules: GateRules) -> list[int]:
 
 def _chooses_metrics(rules: GateRules) -> bool:
     return "metrics" in rules.given or rules.metrics != list(HEADLINE)
+
+
+def _headline(base: Row, other: Row) -> list[str]:
+    """Among many prefills the median ITL can rise as a server gets faster."""
+    is_erratic = base.is_crowded_with_prefills or other.is_crowded_with_prefills
+    return [metric for metric in HEADLINE if not (is_erratic and metric == "median_itl_ms")]
 
 
 def _tails(base: Row, other: Row) -> list[str]:

@@ -9,10 +9,10 @@ import numpy as np
 from attnsweep.metrics.figures import itl_ms
 from attnsweep.metrics.step_mix import step_mix
 from attnsweep.schema.evidence import Counters
+from attnsweep.schema.profile import MOST_MIXED_SHARE
 from attnsweep.schema.requests import Measurement
 
 _ENOUGH_WAVES = 20  # of timed requests, for the window's edges not to matter
-_MOST_MIXED_SHARE = 0.4  # of the steps, for the median gap to be one with no prompt
 _MOST_OWED_SHARE = 0.5  # of a window. More comes of a prompt that is unlike those whose cost was seen.
 
 
@@ -35,7 +35,7 @@ def _token_s(measurement: Measurement, starters: int) -> float:
     if not ((mix := step_mix(measurement, Counters(), 0, hit_rate=0.0)) and mix.prompt_tokens):
         return 0.0
     gaps_s = itl_ms(measurement.records) / 1e3
-    if mix.mixed_steps < _MOST_MIXED_SHARE * len(gaps_s):
+    if mix.mixed_steps < MOST_MIXED_SHARE * len(gaps_s):
         return max(0.0, float(gaps_s.sum() - len(gaps_s) * np.median(gaps_s))) / mix.prompt_tokens
     # The ramp's steps are nearly all prefill. The bound is for one that waited while a kernel compiled.
     ramp = [each for each in measurement.untimed if each.index < starters]

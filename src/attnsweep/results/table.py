@@ -23,13 +23,12 @@ from attnsweep.schema.kernels import KernelRow
 from attnsweep.schema.launch import ContextBin, Machine, Status
 from attnsweep.schema.metrics import CAPACITIES, LIVE_CAPACITY
 from attnsweep.schema.notes import Note
-from attnsweep.schema.profile import Profile, StepMix
+from attnsweep.schema.profile import MOST_MIXED_SHARE, Profile, StepMix
 from attnsweep.schema.suite import GateRules, Setup
 from attnsweep.stats.intervals import CONFIDENCE, Estimate
 from attnsweep.stats.pools import Pool
 from attnsweep.stats.ratios import Level, Replicate, Sample, mean
 
-_MOST_MIXED_SHARE = 1 / 3
 FEW_DRAFTS = "short of drafts"
 OTHER_WORK = "not comparable"
 SIMULATED = "simulated"
@@ -206,12 +205,12 @@ class Row:
     def is_crowded_with_prefills(self) -> bool:
         """Whether so many steps hold one that the median ITL may not be a decode step."""
         if mixes := [each.step_mix for each in self.counted if each.step_mix]:
-            return sum(mix.mixed_steps for mix in mixes) > _MOST_MIXED_SHARE * sum(mix.steps for mix in mixes)
+            return sum(mix.mixed_steps for mix in mixes) > MOST_MIXED_SHARE * sum(mix.steps for mix in mixes)
         if self.settings.load.concurrency == 1:
             return False
         # Where the steps were not counted, each prompt is taken to hold up one.
         rate, gap_ms = self.mean("request_throughput"), self.mean("mean_itl_ms")
-        return (rate or 0) * (gap_ms or 0) / 1e3 > _MOST_MIXED_SHARE
+        return (rate or 0) * (gap_ms or 0) / 1e3 > MOST_MIXED_SHARE
 
     @property
     def deployed(self) -> "Row":

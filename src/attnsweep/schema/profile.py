@@ -10,6 +10,7 @@ Category = Literal[
 ]
 PHASES: tuple[Phase, ...] = get_args(Phase)
 CATEGORIES: tuple[Category, ...] = get_args(Category)
+MOST_MIXED_SHARE = 1 / 3  # of the steps, for the median gap between tokens to be a decode step
 
 
 class ProfiledStep(Struct, frozen=True, kw_only=True):

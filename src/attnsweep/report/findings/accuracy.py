@@ -138,7 +138,7 @@ def _of_one(results: Results, cell: CellResult, drift: Drift) -> Iterator[str]:
     yield f"That is after {drift.prompt_len:,} tokens of prompt."
     yield f"The limit, max_kl, is {output.max_kl:g}{inside}."
     if output.max_kl == Checks().max_kl:
-        yield "That default is set to rule out 5% more perplexity, and says nothing of your own task."
+        yield "A 5% rise in perplexity should exceed that default. Passing says little about your own task."
     agreement = drift.top1_agreement.value
     yield f"This server and the reference pick the same likeliest token at {agreement:.1%} of steps."
     if (ratio := drift.perplexity_ratio) and ratio.low and ratio.high:

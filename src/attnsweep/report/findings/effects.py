@@ -26,7 +26,8 @@ def claim(results: Results, effect: Effect) -> str:
     wins, gains = effect.wins, effect.gains
     ahead, behind = sides(gains[0])
     if wins and effect.losses:
-        small = "the difference is small: " * all(1 / _SMALL <= each.ratio.value <= _SMALL for each in gains)
+        ends = (end for each in gains for end in (each.ratio.low, each.ratio.high))
+        small = "the difference is small: " * all(1 / _SMALL <= (end or 0) <= _SMALL for end in ends)
         return f"{small}{_win(results, wins[-1])}, but {_win(results, effect.losses[-1])}."
     if len(wins) == 1:
         return f"{_win(results, wins[0], than=behind)}."

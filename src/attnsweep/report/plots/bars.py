@@ -119,8 +119,7 @@ def _bars(
         return []
     points, left_out = first_few(points, _MOST_PANELS, "points")
     strip = _strip(results, points, Scale(label, include=(0,)), draw, timed)
-    palette = Palette(results)
-    axis = palette.axis if palette.labels[1:] else ""
+    axis = Palette(results).axis
     subject = "backend" if axis == "attention" else f"{axis_name(axis)} setting" if axis else "configuration"
     said = provenance(results, intervals=timed) + left_out
     return [Plot(f"Which {subject} {_QUESTIONS[name]}?", name, [strip], key, said)]

@@ -56,6 +56,8 @@ class Palette:
 
     def __init__(self, results: Results) -> None:
         fitting = [axis for axis, labels in results.axes.items() if 1 < len(labels) <= len(COLOURS)]
+        run = [axis for axis in fitting if len({cell.labels.get(axis) for cell in results.cells}) > 1]
+        fitting = run or fitting
         self.axis = "attention" if "attention" in fitting else next(iter(fitting), "")
         self._cells, self._varied = results.cells, varied(results)
         present = {self.label(cell) for cell in self._cells}
