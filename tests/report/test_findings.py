@@ -65,7 +65,7 @@ def found(run):
             "FlashInfer is 5.0% to 10.0% faster than FlashAttention, at 2 of 3 loads.",
         ),
         ({1: (1.02, 1), 8: (1, 1.01)}, "the difference is small: FlashInfer is 2.0% faster at"),
-        ({1: (1.02, 1), 8: (1, 1.01), 32: (NOISY, 1)}, "FlashInfer is 2.0% faster at"),
+        ({1: (1.02, 1), 8: (1, 1.01), 32: (NOISY, 1)}, "FlashAttention is 1.0% faster at"),
         ({1: (1.1, 1), 8: (1, 1.01)}, "FlashInfer is 10.0% faster at"),
         ({8: (1, 1)}, "FlashInfer and FlashAttention are equal within 1%."),
         ({8: (NOISY, 1.05)}, "there is no significant difference between FlashAttention and FlashInfer."),
