@@ -28,7 +28,7 @@ def sweep(tmp_path, request):
         runner |= {"timeouts": {"start": 900}, "workloads": {"chat": LOAD}} | keys
         (tmp_path / "r.yaml").write_text(yaml.safe_dump(runner, sort_keys=False))
         results = swept(tmp_path / "r.yaml", out)
-        return results, [each for each in open_run(out).launches if each.windows]
+        return results, [each.launch for each in open_run(out).launches if each.launch.windows]
 
     return run
 
