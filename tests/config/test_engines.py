@@ -55,6 +55,11 @@ def test_a_value_that_only_the_other_engine_has_marks_the_cell_and_is_no_referen
     assert [each.setup.lacks for each in suite.references] == [None]
 
 
+def test_sglang_has_no_piecewise_graphs_for_decode(read):
+    suite = read(engine=["vllm", "sglang"], matrix={"cuda_graphs": ["piecewise"]})
+    assert [cell.setup.lacks for cell in suite.cells] == [None, "cuda_graphs: piecewise"]
+
+
 @pytest.mark.parametrize(
     ("keys", "said"),
     [

@@ -49,7 +49,6 @@ def flags(setup, needs=NEEDS):
         ("kv_cache", "fp8", "--kv-cache-dtype fp8_e4m3", {"kv_cache": "fp8"}),
         ("kv_cache", "f16", "--kv-cache-dtype auto --dtype float16", {"kv_cache": "f16"}),
         ("cuda_graphs", "on", "", {"cuda_graphs": "full", "prefill_graphs": "on"}),
-        ("cuda_graphs", "piecewise", "--cuda-graph-backend-decode breakable", {"cuda_graphs": "piecewise"}),
         (
             "cuda_graphs",
             "off",

@@ -1,6 +1,6 @@
 """The logs in data/logs/sglang are a real SGLang 0.5.23's, with other paths and some lines cut.
 
-One is from an H100, and the rest from a CPU. What else a GPU would log is made up from SGLang's source.
+Those named h100 are from a sweep of a dummy-weight Llama on that card, and the rest from a CPU.
 """
 
 import sys
@@ -14,20 +14,17 @@ from attnsweep.engines.counters import count
 from attnsweep.engines.explain import explain
 from attnsweep.engines.known import ENGINES
 from attnsweep.engines.parts import Needs
+from attnsweep.engines.sglang.sizing import footprint
 from attnsweep.engines.verify import verify
 from attnsweep.logs.lines import Log
+from attnsweep.profiling.phases import phases
 from attnsweep.profiling.trace_steps import read_profile
 from attnsweep.schema.requests import ClientHealth, Measurement
-from attnsweep.schema.suite import Setup
+from attnsweep.schema.suite import Setup, Speculation
 
 LOGS, EVIDENCE = DATA / "logs" / "sglang", ENGINES["sglang"].evidence
 REAL = (LOGS / "cpu.log").read_text()
-CAPTURE = (
-    "Capture target {0} CUDA graph begin. backend={1}, num_tokens=[4, 64]\n"
-    "Capture target {0} CUDA graph end.\n"
-)
-DECODE, PREFILL = CAPTURE.format("decode", "full"), CAPTURE.format("prefill", "breakable")
-TO_TRITON = "FlashAttention3 only supports fp8_e4m3 if using FP8; Setting attention backend to triton.\n"
+H100 = {path.stem.removeprefix("h100-"): path.read_text() for path in LOGS.glob("h100-*.log")}
 STAND_IN = f"""#!{sys.executable}
 import sys
 sys.path.insert(0, {str(ROOT / "tests")!r})
@@ -45,19 +42,18 @@ scripted_server.main(sys.argv[2:], [web.post("/flush_cache", flush)])
 """
 
 
-def on_a_gpu(backend="fa3", cache="fp8_e4m3", stored="float8_e4m3fn", graphs=PREFILL + DECODE):
-    text = REAL.replace("'attention_backend': 'torch_native'", f"'attention_backend': '{backend}'")
-    text = text.replace("'kv_cache_dtype': 'bf16'", f"'kv_cache_dtype': '{cache}'")
-    text = text.replace("dtype: torch.bfloat16", f"dtype: torch.{stored}")
-    return text.replace("'decode': {'backend': 'disabled'", "'decode': {'backend': 'full'") + graphs
+def changed(old, new, name="fa3-fp8"):
+    assert old in H100[name]
+    return H100[name].replace(old, new)
 
 
 def ran(text):
     return {name: evidence.value for name, evidence in EVIDENCE.read_log(Log.parse(text)).items()}
 
 
-def findings(text, **options):
-    asked = EVIDENCE.asked(Setup(model="m", options=options), Needs(0, 8, False, True))
+def findings(text, speculation="off", **options):
+    drafts = None if speculation == "off" else Speculation(method=speculation)
+    asked = EVIDENCE.asked(Setup(model="m", options=options, speculation=drafts), Needs(0, 8, False, True))
     found = verify(EVIDENCE, asked, EVIDENCE.read_log(Log.parse(text)))
     return {each.setting: each.severity for each in found}
 
@@ -76,11 +72,29 @@ def test_a_real_log_shows_what_ran_and_its_stop_is_no_failure():
     assert findings(REAL, attention="torch_native", kv_cache="bf16", cuda_graphs="off") == {}
 
 
-def test_a_real_gpus_log_shows_its_backend_cache_and_graphs():
-    text = (LOGS / "h100-fa3-fp8.log").read_text()
-    expected = {"attention": "flash_attn", "flash_attn_version": "3", "kv_cache": "fp8", "kv_scales": "none"}
-    assert ran(text).items() >= (expected | {"cuda_graphs": "full", "prefill_graphs": "off"}).items()
-    assert explain(Log.parse(text), "server.log").status == "ok"
+@pytest.mark.parametrize(
+    ("name", "attention", "speculation", "graphs"),
+    [
+        ("fa3-fp8", "flash_attn", "off", "on"),
+        ("fa3-fp8-ngram", "flash_attn", "ngram", "on"),
+        ("flashinfer-fp8", "flashinfer", "off", "on"),
+        ("flashinfer-fp8-ngram", "flashinfer", "ngram", "on"),
+        ("fa3-fp8-no-graphs", "flash_attn", "off", "off"),
+    ],
+)
+def test_an_h100s_log_verifies_its_own_cell_and_no_other(name, attention, speculation, graphs):
+    asked = {"attention": attention, "kv_cache": "fp8", "cuda_graphs": graphs, "speculation": speculation}
+    assert findings(H100[name], **asked) == {}
+    assert explain(Log.parse(H100[name]), "server.log").status == "ok"
+    others = {"attention": "triton", "kv_cache": "bf16", "speculation": "eagle3"}
+    for axis, other in (others | {"cuda_graphs": {"on": "off", "off": "on"}[graphs]}).items():
+        assert findings(H100[name], **asked | {axis: other})[axis] in ("mismatch", "degraded")
+
+
+def test_the_estimate_of_its_cache_is_what_an_h100_logged():
+    used = footprint(Setup(model="shape:llama-3.1-8b", options={"kv_cache": "fp8"}))
+    logged = int(ran(H100["fa3-fp8-no-graphs"])["kv_capacity_tokens"])
+    assert used.room_bytes(int(79.18 * 2**30)) / used.cache_bytes(1) == pytest.approx(logged, rel=0.02)
 
 
 def test_a_ranks_prefix_changes_nothing():
@@ -94,8 +108,9 @@ def test_a_crash_is_blamed_on_its_exception_and_not_on_an_optional_import():
     assert found.failure.quote.startswith("NotImplementedError")
 
 
-def test_a_value_that_it_refuses_is_unsupported():
-    found = explain(Log.parse((LOGS / "refused-dtype.log").read_text()), "server.log")
+@pytest.mark.parametrize("name", ["refused-dtype", "h100-breakable-decode"])
+def test_a_value_that_it_refuses_is_unsupported(name):
+    found = explain(Log.parse((LOGS / f"{name}.log").read_text()), "server.log")
     assert (found.engine, found.status) == ("sglang", "unsupported")
 
 
@@ -105,36 +120,27 @@ def test_a_restarted_server_is_read_from_its_last_start():
 
 
 @pytest.mark.parametrize(
-    ("text", "cache", "expected"),
+    ("text", "expected"),
     [
-        (on_a_gpu(), "fp8", {}),
-        (on_a_gpu(backend="fa4"), "fp8", {"flash_attn_version": "mismatch"}),
-        (on_a_gpu(stored="bfloat16"), "fp8", {"kv_cache": "mismatch"}),
-        (on_a_gpu(graphs=DECODE), "fp8", {"prefill_graphs": "note"}),
-        (on_a_gpu(graphs=PREFILL), "fp8", {"cuda_graphs": "unverified"}),
-        (
-            on_a_gpu(graphs=PREFILL + CAPTURE.format("verify", "breakable")),
-            "fp8",
-            {"cuda_graphs": "degraded"},
-        ),
-        (
-            TO_TRITON + on_a_gpu("triton", "fp8_e5m2", "float8_e5m2"),
-            "fp8_e5m2",
-            {"attention": "mismatch", "flash_attn_version": "unverified"},
-        ),
+        (changed("'fa3'", "'fa4'"), {"flash_attn_version": "mismatch"}),
+        (changed("torch.float8_e4m3fn", "torch.bfloat16"), {"kv_cache": "mismatch"}),
+        (changed("Capture target prefill CUDA", "Disable prefill CUDA"), {"prefill_graphs": "note"}),
+        (changed("decode CUDA graph end", "cut"), {"cuda_graphs": "unverified"}),
+        (changed("backend=full", "backend=breakable"), {"cuda_graphs": "degraded"}),
     ],
-    ids=["as asked", "version", "cache", "no prefill graphs", "no capture", "piecewise", "triton"],
+    ids=["version", "cache", "no prefill graphs", "no capture", "piecewise"],
 )
-def test_what_ran_is_held_against_what_was_asked(text, cache, expected):
-    assert findings(text, attention="flash_attn", kv_cache=cache, cuda_graphs="on") == expected
+def test_what_ran_is_held_against_what_was_asked(text, expected):
+    assert findings(text, attention="flash_attn", kv_cache="fp8", cuda_graphs="on") == expected
 
 
 def test_a_log_alone_shows_the_fallback_to_triton():
-    assert explain(Log.parse(TO_TRITON + on_a_gpu("triton")), "server.log").status == "mismatch"
+    found = explain(Log.parse(H100["fa3-fp8_e5m2"]), "server.log")
+    assert (found.status, found.effective["attention"].value) == ("mismatch", "triton")
 
 
 def test_another_backend_for_decode_is_not_hidden():
-    text = on_a_gpu().replace("'decode_attention_backend': None", "'decode_attention_backend': 'flashinfer'")
+    text = changed("'decode_attention_backend': None", "'decode_attention_backend': 'flashinfer'")
     assert ran(text)["attention"] == "flash_attn/flashinfer"
 
 
@@ -154,6 +160,33 @@ def test_drafts_and_retractions_are_counted():
     page = "".join(f"{name}_total {amount}.0\n" for name, amount in amounts.items())
     counters = count("", page, Measurement(records=[], health=ClientHealth()))
     assert (counters.acceptance_length, counters.acceptance_rate, counters.preemptions) == (2.2, 0.4, 2)
+
+
+def test_a_counter_that_has_never_risen_is_zero_unless_it_is_the_plugins():
+    page, nothing = "sglang:generation_tokens_total 9.0\n", Measurement(records=[], health=ClientHealth())
+    counters = count(page, page, nothing)
+    assert (counters.preemptions, counters.cache_hit_tokens, counters.drafts) == (0, 0, None)
+    assert count("", "other_total 1.0\n", nothing).preemptions is None
+
+
+def test_an_h100s_trace_is_split_with_no_kernel_unknown():
+    found = phases(read_profile(DATA / "traces" / "sglang-flashinfer-fp8.trace.json.gz"))
+    sizes = {
+        phase: (step.tokens, step.us["attention"], step.us["matmul"], step.us["unknown"])
+        for phase, step in found.items()
+    }
+    assert sizes["decode"] == pytest.approx((63, 3216, 5634, 0), abs=1)
+    assert sizes["mixed"] == pytest.approx((1024 + 64, 4302, 24249, 0), abs=1)
+
+
+@pytest.mark.parametrize(
+    ("is_asked", "method", "expected"),
+    [(False, None, True), (True, None, False), (True, "ngram", True), (True, "eagle3", False)],
+)
+def test_it_prefills_alone_unless_mixed_steps_are_asked_for_and_possible(is_asked, method, expected):
+    drafts = method and Speculation(method=method)
+    setup = Setup(model="m", args={"--enable-mixed-chunk": is_asked}, speculation=drafts)
+    assert ENGINES["sglang"].sizing.prefills_alone(setup) is expected
 
 
 def test_a_prompt_joins_the_decode_step_that_it_holds_up_and_a_draft_follows_its_target(tmp_path):

@@ -25,7 +25,7 @@ from attnsweep.report.plots.profiles import gap_plot
 from attnsweep.results.sources import open_results
 from attnsweep.schema.launch import Machine
 from attnsweep.schema.profile import GraphLimit, KernelTime, Profile, ProfiledStep, RankProfile, StepMix
-from attnsweep.schema.suite import GateRules
+from attnsweep.schema.suite import GateRules, Setup
 
 pytestmark = pytest.mark.golden
 
@@ -42,12 +42,18 @@ def server(
     prompts_per_step=1,
     profiled_prompts=1,
     slower=0.0,
+    engine="vllm",
+    prompt_matmul_ms=18,
 ):
     """A reply of 256 tokens meets 32 prompts. `stall_ms` lengthens each step, unless it is profiled."""
 
     def step(prompts):
         idle_ms = 15 if prompts else 2 * decode_idle_ms
-        us = {"attention": attention_ms * 1e3, "matmul": 6e3 + 18e3 * prompts, "idle": idle_ms * 1e3}
+        us = {
+            "attention": attention_ms * 1e3,
+            "matmul": 6e3 + prompt_matmul_ms * 1e3 * prompts,
+            "idle": idle_ms * 1e3,
+        }
         return ProfiledStep(prompts=prompts, prompt_tokens=1024 * prompts, replies=31, reply_tokens=31, us=us)
 
     kernels = [
@@ -63,7 +69,7 @@ def server(
         replies=1,
         tokens=256,
         steps=steps,
-        total_ms=steps * decode_ms + 32 * 18 + mixed_steps * prompt_idle_ms,
+        total_ms=steps * decode_ms + 32 * prompt_matmul_ms + mixed_steps * prompt_idle_ms,
         mixed_steps=mixed_steps,
         prompt_tokens=32 * 1024,
         decode_ms=decode_ms,
@@ -71,7 +77,8 @@ def server(
     run = results(random.Random(0), 0.001, axes=ONE_CELL, worse=lambda *_: slower)
     profile = Profile(point="p", ranks=[rank], graph_limit=GraphLimit(tokens=128, setting="--sizes"))
     observations = [replace(each, step_mix=mix) for each in run.rows[0].observations]
-    return replace(run, rows=[replace(run.rows[0], profile=profile, observations=observations)])
+    cell = replace(run.rows[0].cell, setup=Setup(engine=engine, model="m"))
+    return replace(run, rows=[replace(run.rows[0], cell=cell, profile=profile, observations=observations)])
 
 
 def gap_of(**other):
@@ -97,6 +104,18 @@ def test_a_faster_kernel_and_a_slower_host_are_told_apart():
     (ungraphed,) = gap.ungraphed
     assert (ungraphed.tokens, ungraphed.limit.tokens, ungraphed.size_to_try) == (1055, 128, 1088)
     assert_worded("kernel-and-host", gap)
+
+
+@pytest.mark.parametrize(
+    ("engine", "matmul_ms", "is_said"), [("sglang", 24, True), ("vllm", 24, False), ("sglang", 12, False)]
+)
+def test_more_matmul_in_a_server_that_prefills_alone_is_from_its_second_pass(engine, matmul_ms, is_said):
+    rows = server().rows[0], server(engine=engine, prompt_matmul_ms=matmul_ms).rows[0]
+    gap, turned = gap_between(*rows), gap_between(*rows[::-1])
+    cause = profiled_cause(gap, "B", is_ahead=matmul_ms < 18)
+    assert "on matmul in each prefill step" in cause
+    assert ("as two passes through the model" in cause) is is_said
+    assert ("as one pass through the model" in gap_sentences(turned, "A")) is is_said
 
 
 def test_one_slow_launch_is_no_slower_step_and_gets_no_cause():

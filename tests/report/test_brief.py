@@ -86,7 +86,7 @@ def test_the_terminal_keeps_to_its_lines_however_much_went_wrong(workloads, caps
     text = printed(replace(run, rows=rows), capsys)
     assert len(text.splitlines()) <= 23  # the page's path takes two more
     assert max(map(len, text.splitlines())) <= 100
-    assert "is failed" in text
+    assert " failed. why" in text
 
 
 def test_a_change_that_rounds_to_nothing_is_no_loss_but_an_intervals_end_keeps_its_side():

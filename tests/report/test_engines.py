@@ -4,19 +4,21 @@ import pytest
 from chosen import row, table, times
 from simulated import traffic
 
+from attnsweep.compare.contrasts import compare
 from attnsweep.report.analysis import analyse
 from attnsweep.report.document import to_markdown
 from attnsweep.report.findings import picture
 from attnsweep.report.findings.opening import findings
 from attnsweep.report.front import between
 from attnsweep.report.front.index import index
-from attnsweep.report.wording import facts
+from attnsweep.report.wording import facts, stacks
+from attnsweep.schema.notes import sentences
 from attnsweep.schema.suite import Setup
 
 RELEASES = {"vllm": "0.36.0", "sglang": "1.0.1"}
 
 
-def served(engine, backend, times_ms):
+def served(engine, backend, times_ms, **more):
     cell = {
         "effective": {"engine_version": RELEASES[engine], "attention": backend},
         "setup": Setup(engine=engine, model="m"),
@@ -24,7 +26,7 @@ def served(engine, backend, times_ms):
         "dummy_weights": True,
     }
     labels = {"engine": engine, "attention": backend, "kv_cache": "fp8"}
-    return row(labels, times_ms, cell=cell, settings=traffic(concurrency=8))
+    return row(labels, times_ms, cell=cell, settings=traffic(concurrency=8), **more)
 
 
 def both(**leads):
@@ -52,6 +54,51 @@ def test_the_second_finding_says_whether_they_rank_alike(vllm, sglang, said):
     assert second.claim.startswith(said)
     assert "In vLLM, " in second.detail
     assert "In SGLang, " in second.detail
+
+
+def test_a_lead_of_under_one_percent_does_not_change_the_winner():
+    steady = 100.0, 100.01, 99.99
+
+    def reversals(lead):
+        leads = {"vllm": lead, "sglang": 0.9}
+        rows = [served(engine, "flash_attn", steady) for engine in leads]
+        rows += [served(engine, "flashinfer", times(1 / each, steady)) for engine, each in leads.items()]
+        found = compare(table(*rows, engine="vllm")).reversals
+        return [each for each in found if each.wins.contrast.axis == "attention"]
+
+    assert reversals(1.02)
+    assert not reversals(1.005)
+
+
+def test_the_engines_are_compared_under_each_backend_and_first_where_they_are_closest():
+    rows = [served("vllm", "flash_attn", times(1)), served("vllm", "flashinfer", times(0.98))]
+    rows += [served("sglang", "flash_attn", times(1.1)), served("sglang", "flashinfer", times(1.47))]
+    found = findings(analyse(table(*rows, engine="vllm")))[2]
+    assert found.claim.startswith("With FlashAttention, vLLM is 10")
+    assert "With FlashInfer, vLLM is 50" in found.detail
+
+
+@pytest.mark.parametrize(("ttft", "is_said"), [(0.7, True), (0.95, False), (1.3, False)])
+def test_a_finding_says_if_the_faster_side_is_much_later_with_the_first_token(ttft, is_said):
+    slower = served("sglang", "flash_attn", times(1.2), figures={"median_ttft_ms": times(ttft)})
+    found = findings(analyse(table(served("vllm", "flash_attn", times(1)), slower, engine="vllm")))[0]
+    assert ("But at concurrency 8, with vLLM the median TTFT is 43% higher" in found.detail) is is_said
+    assert ("TTFT" in found.detail) is is_said
+
+
+def test_a_ratio_between_the_engines_says_which_prefills_in_steps_of_its_own():
+    for pair in compare(both(vllm=1.1, sglang=1.1)).pairs:
+        said = [each.subject.split("/")[0] for each in pair.footnotes if each.code == "prefills_alone"]
+        assert said == ["sglang"] * (pair.contrast.axis == "engine")
+
+
+def test_libraries_that_differ_are_named_with_their_engines():
+    results = both(vllm=1.1, sglang=1.1)
+    for cell in results.cells:
+        cell.versions["flashinfer-python"] = {"vllm": "0.7.6", "sglang": "0.7.2"}[cell.setup.engine]
+    assert stacks(results) == ["vLLM 0.36.0 (FlashInfer 0.7.6)", "SGLang 1.0.1 (FlashInfer 0.7.2)"]
+    [said] = (each for each in sentences(analyse(both(sglang=1.1)).caveats) if "Measured with" in each)
+    assert said.startswith("Measured with SGLang 1.0.1.")
 
 
 def test_each_engine_is_named_with_its_own_version():

@@ -9,6 +9,7 @@ from typing import Literal
 from attnsweep.results.comparability import (
     are_paired,
     on_other_gpus,
+    prefills_alone,
     row_differences,
     unasked_differences,
     unlike,
@@ -19,7 +20,7 @@ from attnsweep.results.titles import title
 from attnsweep.schema.metrics import HEADLINE, higher_is_better
 from attnsweep.schema.notes import Note, note
 from attnsweep.stats import ratios
-from attnsweep.stats.intervals import Estimate
+from attnsweep.stats.intervals import Estimate, is_slight
 
 Verdict = Literal["better", "worse", "equal within 1%", "no clear difference", "no interval"]
 _MOST_VALUES_ALL_PAIRS = 4
@@ -141,6 +142,8 @@ def pair_footnotes(base: Row, other: Row) -> list[Note]:
     notes = pair_caveats(base, other)
     if unasked := unasked_differences(base.cell, other.cell):
         notes.append(note("also_differs", differences=list(map(str, unasked))))
+    if prefills_alone(base.cell) != prefills_alone(other.cell):
+        notes.append(note("prefills_alone", title((base if prefills_alone(base.cell) else other).cell)))
     for row in (base, other):
         if row.remarks:
             notes.append(note("remarks", title(row.cell), remarks=row.remarks))
@@ -151,7 +154,7 @@ def pair_footnotes(base: Row, other: Row) -> list[Note]:
 
 def _reversals(found: list[Comparison], metrics: Sequence[str]) -> Iterator[Reversal]:
     for metric in metrics:
-        having = [comparison for comparison in found if metric in comparison.ratios]
+        having = [each for each in found if metric in each.ratios and not is_slight(each.ratios[metric])]
         winning = [comparison for comparison in having if comparison.verdict(metric) == "better"]
         losing = [comparison for comparison in having if comparison.verdict(metric) == "worse"]
         for wins, loses in itertools.product(winning, losing):

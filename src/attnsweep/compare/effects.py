@@ -13,7 +13,7 @@ from attnsweep.results.table import SIMULATED, CellResult, Results, Row
 from attnsweep.results.titles import flash_attn_version
 from attnsweep.schema.evidence import FLASH_ATTN
 from attnsweep.schema.metrics import higher_is_better
-from attnsweep.stats.intervals import EQUAL_WITHIN, Estimate, inverse
+from attnsweep.stats.intervals import Estimate, inverse, is_slight
 
 _PLAIN = ("off", "bf16", "f16", "auto")
 _FURTHEST_REVERSAL = 2  # in settings changed
@@ -160,7 +160,10 @@ def _nearest(effects: list[Effect], start: CellResult) -> list[Effect]:
         found = of_each(under_fp8 or backends, lambda each: flash_attn_version(each.gains[0].base.cell))
         found.sort(key=lambda each: fmean(one.ratio.value for one in each.gains))
         return [own[0] for own in grouped((each.labels, each) for each in found).values()]
-    found, label = of_each(effects), start.labels[effects[0].axis]
+    # The engines are held against each other under each backend, and first where they are closest.
+    axis = effects[0].axis
+    found = of_each(effects, lambda each: axis == "engine" and each.context.get("attention"))
+    label = start.labels[axis]
     found = [each for each in found if label in each.labels] or found
     return sorted(
         found, key=lambda each: (not _is_plain(each.labels[0]), each.rests_on_simulation, each.size)
@@ -201,7 +204,7 @@ def _rank_alike(one: Estimate, other: Estimate) -> bool | None:
 
 def _winner(ratio: Estimate) -> int | None:
     """1 for the other side, -1 for the base, and 0 where any lead is too small to count."""
-    if ratio.finding == "equal" or (ratio.finding == "significant" and abs(ratio.value - 1) <= EQUAL_WITHIN):
+    if ratio.finding == "equal" or (ratio.finding == "significant" and is_slight(ratio)):
         return 0
     return None if ratio.finding != "significant" else 1 if ratio.value > 1 else -1
 

@@ -40,6 +40,7 @@ def count(before: str | None, after: str | None, measurement: Measurement) -> Co
             if rises := [end[each] - start[each] for each in positions]:
                 found["accepted_by_position"] = list(map(round, rises))
         for engine in SERVERS:
+            found = dict.fromkeys(engine.evidence.zeros(after), 0) | found
             page = engine.evidence.read_metrics(after).get("page_size")
             if page and re.fullmatch(r"\d{1,9}", page.value):
                 found["cache_page_tokens"] = int(page.value)

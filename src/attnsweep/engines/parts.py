@@ -141,6 +141,7 @@ class EvidenceReader:
     wordings: Wordings = field(default_factory=Wordings)  # by which a failure's cause is found
     # Its /metrics page: the names whose rises add up to each field of Counters, and the settings there.
     counters: dict[str, list[str]] = field(default_factory=dict)
+    zeros: Callable[[str], Iterable[str]] = lambda _: ()  # the fields that are 0 if such a page lacks them
     read_metrics: Callable[[str], Effective] = lambda _: {}
     # From a setting, what was asked and what ran: how grave that is and why, if it is not a plain mismatch.
     excuse: Callable[[str, str, str], tuple[Severity, str] | None] = lambda *_: None
@@ -162,6 +163,9 @@ class Sizing:
 
     context_limit: Callable[[Setup], int | None] = lambda _: None
     prefill_chunk: Callable[[Setup], int] = lambda _: 0  # the prompt length past which prefill is split
+    prefills_alone: Callable[[Setup], bool] = lambda _: (
+        False
+    )  # in a pass through the model that no reply shares
     gpus: Callable[[Setup], int | None] = lambda _: None  # None if it runs with or without one
     pace: Callable[[Setup, bool], Pace] = lambda setup, forked: Pace()
     # For later guesses at the pace: a start took so many times as long as is usual.

@@ -11,6 +11,7 @@ from attnsweep.compare.contrasts import Comparison
 from attnsweep.profiling.phases import phases
 from attnsweep.profiling.step_gaps import StepGap, range_of, trace_gaps
 from attnsweep.profiling.token_time import TokenTime, token_time
+from attnsweep.results.comparability import prefills_alone
 from attnsweep.results.table import Observation, Results, Row
 from attnsweep.schema.metrics import CAPACITIES
 from attnsweep.schema.profile import CATEGORIES, Category, GraphLimit, Phase, StepMix
@@ -118,6 +119,8 @@ def gap_between(base: Row, other: Row, *, paired: bool = True) -> TokenGap | Non
     first, second = ({p: each[p] for p in first if p in second} for each in (first, second))
     if not (profiled := trace_gaps(first, second)):
         return None
+    more = prefills_alone(other.cell) - prefills_alone(base.cell)
+    profiled = [replace(each, more_passes=more) if each.phase == "mixed" else each for each in profiled]
     before, after = _timed_alike(mixes)
     a, b = token_time(first, list(before.values())), token_time(second, list(after.values()))
     gap = _split(base, other, a, b, profiled)

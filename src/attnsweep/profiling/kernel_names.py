@@ -1,4 +1,4 @@
-"""What a GPU kernel does, judged by the names that vLLM, FlashInfer, torch and NVIDIA's libraries give."""
+"""What a GPU kernel does, judged by the names that the engines and their libraries give."""
 
 import re
 
@@ -49,7 +49,8 @@ _BY_NAME: list[tuple[Category, str]] = [
         "other",
         r"^at::|^at_cuda_detail::|^cub::|elementwise|norm|rotary|rope|_and_mul|activation|silu|gelu|quant"
         r"|fp[48]|block_table|slot_mapping|page_indices|^_(prepare|post_update|apply_write|expand_idx)"
-        r"|^_combine_sampled|^_zero_kv|embedding",
+        r"|^_combine_sampled|^_zero_kv|embedding|^softcap_|decode_metadata|^_small_copy|_position_kernel"
+        r"|req_to_token",
     ),
 ]
 # Some templates say what they do only in their arguments.

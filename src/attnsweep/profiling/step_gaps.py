@@ -35,6 +35,9 @@ class StepGap:
     waits_on_host: bool = False  # on either side; if not, idle time lies between a graph's kernels
     range_ms: tuple[float, float] | None = None  # the gap's interval, over paired launches
     is_mean: bool = False  # whether it is over both kinds of step
+    more_passes: int = (
+        0  # through the model: 1 if only the other prefills apart from its decode, -1 if the base
+    )
 
     @property
     def alike(self) -> bool:
@@ -66,6 +69,11 @@ class StepGap:
 
     def share(self, category: Category) -> float:
         return self.parts_ms[category] / self.gap_ms
+
+    @property
+    def is_from_passes(self) -> bool:
+        """Each pass reads all the weights, so a further one shows as matmul, whichever kernels run."""
+        return self.cause == "matmul" and self.cause_ms * self.more_passes > 0
 
     @property
     def kernels_of_cause(self) -> list[KernelChange]:

@@ -12,14 +12,13 @@ from attnsweep.gate.releases import release_caveats
 from attnsweep.kernels.findings import kernel_gaps
 from attnsweep.profiling.attribution import TokenGap, explained_pairs, misfit_ms
 from attnsweep.profiling.step_gaps import StepGap
+from attnsweep.report.wording import stacks
 from attnsweep.results.table import FEW_DRAFTS, CellResult, Results, Row
 from attnsweep.results.titles import flash_attention, flash_attn_version, title
 from attnsweep.schema.evidence import FLASH_ATTN_VERSION
 from attnsweep.schema.notes import Note, note
 from attnsweep.schema.suite import fixed_length
 from attnsweep.stats.intervals import USEFUL_LAUNCHES
-
-_NAMED_SOFTWARE = ("vllm", "flashinfer-python")
 
 
 def caveats(results: Results) -> list[Note]:
@@ -34,9 +33,7 @@ def caveats(results: Results) -> list[Note]:
         """An endpoint's blocks have always had draws of their own, with their prompts."""
         return row.ranked and not (row.settings.redraw or results.imported or results.engine == "endpoint")
 
-    versions = {
-        item for cell in results.cells for item in cell.versions.items() if item[0] in _NAMED_SOFTWARE
-    }
+    versions = stacks(results) if any(cell.versions for cell in results.cells) else []
     return [
         *where("work_not_ranked", lambda row: row.did_other_work),
         *where("spoiled_left_out", lambda row: row.ranked and row.unspoiled and "spoiled" in row.flags),
@@ -53,7 +50,7 @@ def caveats(results: Results) -> list[Note]:
         *where("side_by_side", lambda row: row.cell.side_by_side),
         *where("endpoints", lambda _: results.engine == "endpoint"),
         *where("not_the_gpu_comparison", lambda _: results.engine == "llamacpp"),
-        *([note("software", names=sorted(map(" ".join, versions), reverse=True))] if versions else []),
+        *([note("software", names=versions)] if versions else []),
         *_versions_chosen(results),
         *where("waits_on_the_host", _waits_on_the_host),
         *where("crowded_with_prefills", _has_an_erratic_itl),

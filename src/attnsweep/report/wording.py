@@ -236,9 +236,18 @@ def software(cell: CellResult, engine: str | None) -> list[str]:
     return [f"{_SOFTWARE.get(name, name)} {version}" for name, version in versions.items() if version]
 
 
+def stacks(results: Results) -> list[str]:
+    """Every engine and then its libraries, or each engine with its own where those differ."""
+    own = sorted(
+        {tuple(software(cell, results.engine_of(cell))) for cell in results.cells} - {()}, reverse=True
+    )
+    if len({each[1:] for each in own} - {()}) > 1:
+        return [engine + f" ({', '.join(rest)})" * bool(rest) for engine, *rest in own]
+    return sorted({name for each in own for name in each}, reverse=True)
+
+
 def facts(results: Results) -> str:
     running = results.engine == "endpoint"  # its device is only the client's
-    versions = {each for cell in results.cells for each in software(cell, results.engine_of(cell))}
     day = re.match(r"(\d{4})-?(\d\d)-?(\d\d)", results.started)
     counts = results.launch_counts
     parts = [
@@ -246,7 +255,7 @@ def facts(results: Results) -> str:
         "running servers" if running else results.device,
         results.model.removeprefix("shape:")
         + (", dummy weights" if any(cell.dummy_weights for cell in results.cells) else ""),
-        *sorted(versions, reverse=True),
+        *stacks(results),
         counts and (f"{counts[0]}–" if counts[1:] else "") + counted(counts[-1], results.replicate),
         day and "-".join(day.groups()),
         any(row.repeats_one_token for row in results.rows) and "prompts of one repeated token",

@@ -71,11 +71,12 @@ def failure_of(error: ServerError, log: Log, exit_code: int | None, was_ready: b
         return replace(logged, unsupported=logged.unsupported and not was_ready)
     if answered := first_in(cause, (*WORDINGS.causes, *WORDINGS.symptoms)):
         kind, advice = answered.kind, f"{answered.cause}. {answered.advice_for(log)}"
-    if exit_code is not None:
+    # A server may kill itself once one of its processes has failed, and then it has said why.
+    killed_itself = exit_code == -signal.SIGKILL and logged and logged.kind == "unknown"
+    if exit_code is not None and not killed_itself:
         killed = exit_code < 0 and signal.strsignal(-exit_code)
         cause += f" ({killed.lower()})" if killed else f" (exit code {exit_code})"
-        # A server may kill itself once one of its processes has failed, and then it has said why.
-        if exit_code == -signal.SIGKILL and not (logged and logged.kind == "unknown"):
+        if exit_code == -signal.SIGKILL:
             advice = "The kernel does that when the host runs out of memory."
     return Failure(
         kind=kind,

@@ -77,6 +77,11 @@ class Estimate:
         return "equal" if max(self.high, 1 / self.low) <= 1 + EQUAL_WITHIN else "undecided"
 
 
+def is_slight(ratio: Estimate) -> bool:
+    """Whether the lead is too small to count, even if it is significant."""
+    return abs(ratio.value - 1) <= EQUAL_WITHIN
+
+
 def inverse(each: Estimate, scale: float = 1.0) -> Estimate:
     """An interval that reaches 0 has no inverse."""
     if not (each.low and each.high and each.low > 0):

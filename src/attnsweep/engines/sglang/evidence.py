@@ -37,9 +37,7 @@ def _asked(setup: Setup, needs: Needs) -> dict[str, str]:
     if options.get("weights") == "bf16":
         asked["weights"] = "none"
     if options.get("cuda_graphs") == "on":
-        asked["cuda_graphs"] = "full"
-    if options.get("cuda_graphs") in ("on", "piecewise"):
-        asked[PREFILL_GRAPHS] = "on"
+        asked |= {"cuda_graphs": "full", PREFILL_GRAPHS: "on"}
     return asked
 
 
@@ -66,6 +64,11 @@ def _read_server(target: Target) -> Effective:
         return found | {"engine_version": Evidence(str(page["version"]), f"/server_info: {page['version']}")}
     except (CallError, LookupError, TypeError, ValueError):
         return {}
+
+
+def _zeros(page: str) -> tuple[str, ...]:
+    """It lists a counter only once that has risen."""
+    return ("cache_hit_tokens", "preemptions") if "sglang:generation_tokens_total" in page else ()
 
 
 def _read_metrics(page: str) -> Effective:
@@ -103,6 +106,7 @@ EVIDENCE = EvidenceReader(
     },
     wordings=WORDINGS,
     counters=_COUNTERS,
+    zeros=_zeros,
     read_metrics=_read_metrics,
     caveats=_caveats,
     excuse=_excuse,

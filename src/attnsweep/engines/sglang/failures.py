@@ -23,6 +23,13 @@ _CAUSES = (
         "Use another backend or dtype.",
         unsupported=True,
     ),
+    Cause(
+        "refused",
+        r"^TypeError: Unsupported BCG output type",
+        "SGLang can't capture these steps as breakable CUDA graphs",
+        "Leave --cuda-graph-backend-decode unset.",
+        unsupported=True,
+    ),
     causes.NOT_OFFERED.worded(
         r"sglang serve: error: argument "
         r"--(?:kv-cache-dtype|attention-backend|quantization|cuda-graph-backend-\w+)"

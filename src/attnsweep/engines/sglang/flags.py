@@ -21,10 +21,10 @@ SET_BY_SWEEPS = {
     "--max-running-requests": f"lets {MOST_REQUESTS:,} requests run at once",
 }
 # Naming prefill's backend would stop SGLang from dropping those graphs for a model that can't have them.
+# There is no `piecewise`: it takes `--cuda-graph-backend-decode breakable`, but dies as it captures them.
 GRAPH_FLAGS: dict[str, dict[str, Any]] = {
     "on": {},
     "off": {"--disable-decode-cuda-graph": True, "--disable-prefill-cuda-graph": True},
-    "piecewise": {"--cuda-graph-backend-decode": "breakable"},
 }
 SPECULATION_FLAGS = tuple(
     f"--speculative-{name}"

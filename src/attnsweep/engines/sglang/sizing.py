@@ -10,16 +10,19 @@ from attnsweep.engines import checkpoint, memory
 from attnsweep.engines.memory import GIB, Footprint, flag_number
 from attnsweep.engines.pace import Paces, serving_pace
 from attnsweep.engines.parts import Demand, Needs, Pace, Sizing
+from attnsweep.engines.sglang import names
 from attnsweep.engines.sglang.flags import MOST_REQUESTS, OVERRIDES_FLAG
 from attnsweep.schema.suite import Setup
 
 _SPLITS = {"tensor": "--tp-size", "pipeline": "--pp-size", "data": "--dp-size"}
 TOKENS_FLAG, SHARE_FLAG = "--max-total-tokens", "--mem-fraction-static"
-_RESERVED_BYTES = 10 * GIB  # that it keeps from the cache on an H100, unless it is told its share
-WORKING_BYTES = 7 * GIB  # a guess at what its context, graphs and activations take of that
+_RESERVED_BYTES = 13 * GIB  # that it keeps from the cache on an H100, unless it is told its share
+WORKING_BYTES = 7 * GIB  # an 8B's context and graphs take 3 of these, and the rest is for activations
 _H100_CHUNK = 8192
-# Guesses. It imports itself twice, and captures graphs for decode and for prefill.
-_START_S, _CAPTURE_S, _DRAFT_START_S, _KERNELS_S, _TRACE_S = 45.0, 25.0, 15.0, 120.0, 5.0
+_WITH_MIXED_STEPS = ("off", "eagle", "eagle3", "mtp", "dflash", "dspark")
+# For an 8B on an H100. It imports itself twice, and captures graphs for decode and for prefill.
+_START_S, _CAPTURE_S, _DRAFT_START_S, _TRACE_S = 35.0, 20.0, 10.0, 5.0
+_KERNELS_S = 120.0  # its own take 40 s to compile, and the rest is a guess at FlashInfer's
 
 
 def gpus(setup: Setup) -> int:
@@ -38,6 +41,13 @@ def prefill_chunk(setup: Setup) -> int:
     """Unless it is given, an H100's. -1 turns chunks off."""
     is_off = str(setup.args.get("--chunked-prefill-size")) == "-1"
     return 0 if is_off else int(flag_number(setup, "--chunked-prefill-size", _H100_CHUNK))
+
+
+def _prefills_alone(setup: Setup) -> bool:
+    """Whatever it is asked, most methods of speculation turn mixed steps off."""
+    given = setup.args.get("--speculative-algorithm")
+    method = setup.speculation.method if setup.speculation else names.method(given and str(given))
+    return not (setup.args.get("--enable-mixed-chunk") and method in _WITH_MIXED_STEPS)
 
 
 def footprint(setup: Setup) -> Footprint:
@@ -81,7 +91,7 @@ def _usual_pace(setup: Setup, forked: bool) -> Pace:
     start_s += _DRAFT_START_S if setup.speculation else 0
     return dataclasses.replace(
         serving,
-        basis="an H100, and a guess at SGLang's starts",
+        basis="an H100, and starts like SGLang's on a 16-core Xeon",
         once_s=0 if cache_root(setup).is_dir() else _KERNELS_S,
         start_s=start_s,
         first_start_s=start_s,
@@ -93,6 +103,7 @@ _PACES = Paces(_usual_pace, cache_root)
 SIZING = Sizing(
     context_limit=context_limit,
     prefill_chunk=prefill_chunk,
+    prefills_alone=_prefills_alone,
     gpus=gpus,
     pace=_PACES.pace,
     remember_start=_PACES.remember_start,

@@ -21,6 +21,7 @@ from attnsweep.stats.intervals import EQUAL_WITHIN
 
 _FEWEST, _MOST = 3, 5
 _MOST_FURTHER = 3  # of the values of one axis, and of the settings that turn a result round
+_MUCH_LATER = 1.1
 _LATENCIES = ("median_tpot_ms", "median_ttft_ms")
 
 
@@ -54,6 +55,7 @@ def _finding(analysis: Analysis, own: Sequence[Effect], start: CellResult) -> Fi
     if not first.rests_on_simulation:
         context = held_by_both(first.gains[0], turned_by)
         detail = [*figures(results, first, cause(analysis, first), context), *detail]
+        detail += _later_first_token(results, first)
         said = " ".join([said, *exceptions(first, turning)])
         detail += [reversal(results, first, each, turning) for each in turning]
     for effect in further:
@@ -72,7 +74,7 @@ def _claims(results: Results, effect: Effect, start: CellResult, depends_on: Seq
     """The first names the settings that it depends on, and those in which it departs from `start`."""
     named = {*effect.unlike(start.labels), *depends_on, *["kv_cache", "engine"] * is_of_the_backends(effect)}
     # Each backend has its own kernels for these.
-    if effect.axis in ("kv_cache", "speculation") and "attention" in varied(results):
+    if effect.axis in ("kv_cache", "speculation", "engine") and "attention" in varied(results):
         named.add("attention")
     axes = [axis for axis in effect.context if axis in named]
     said = [claim(results, effect)]
@@ -98,6 +100,18 @@ def _latency(results: Results, effect: Effect) -> list[Finding]:
         return []
     first, *rest = map(_of_latency, sorted(known, key=lambda each: each.ratio.finding != "significant"))
     return [Finding(opening(f"{place(results, found.other)}, {first}"), *map(opening, rest))]
+
+
+def _later_first_token(results: Results, effect: Effect) -> list[str]:
+    """Where the faster side surely makes a request wait much longer for it."""
+    later = []
+    for won in (*effect.wins, *effect.losses):
+        if "median_ttft_ms" in won.pair.ratios and (wait := Gain.of(won.pair, "median_ttft_ms")):
+            later.append(wait if wait.base is won.other else wait.turned())
+    worst = max(later, key=lambda each: each.ratio.low or 0, default=None)
+    if not worst or (worst.ratio.low or 0) < _MUCH_LATER:
+        return []
+    return [f"But {place(results, worst.other)}, {_of_latency(worst)}"]
 
 
 def _of_latency(found: Gain) -> str:

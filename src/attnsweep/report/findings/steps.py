@@ -61,7 +61,9 @@ def made_of(step: StepGap, kernel: str = "") -> str:
 
 
 def kernel_behind(step: StepGap) -> str:
-    """A kernel that stands in another's place, or one that is most of the cause by itself."""
+    """A further pass, a kernel that stands in another's place, or one that is most of the cause by itself."""
+    if step.is_from_passes:
+        return _passes(step)
     if not (kernels := step.kernels_of_cause):
         return ""
     grew, shrank = kernels[0], kernels[-1]
@@ -72,13 +74,23 @@ def kernel_behind(step: StepGap) -> str:
     return moved.name if moved.grew_us / 1e3 / step.cause_ms > MOST_SHARE else ""
 
 
+def _passes(step: StepGap) -> str:
+    how = (
+        "as two passes through the model, not one"
+        if step.more_passes > 0
+        else "as one pass through the model, not two"
+    )
+    return f"running prefill and decode {how}"
+
+
 def cause_clause(cause: Cause, gap: TokenGap) -> str:
     """What follows the name of the gap's other side. It names no kernel."""
     if cause.kind == "steps":
         first, *rest = cause.steps
         where = each_step(first)
         others = "".join(f" and {more_or_less(step.cause_ms)} in {each_step(step)}" for step in rest)
-        return f"spends {more_or_less(first.cause_ms)} on {step_cause(first)} in {where}{others}"
+        why = f", from {_passes(first)}" * first.is_from_passes
+        return f"spends {more_or_less(first.cause_ms)} on {step_cause(first)} in {where}{others}{why}"
     effect = f"which {'costs' if cause.token_ms > 0 else 'saves'} {ms(cause.token_ms)} per token"
     if cause.kind == "mix":
         return f"waits {'more' if cause.token_ms > 0 else 'less'} for other requests' prefills, {effect}"

@@ -11,7 +11,7 @@ from attnsweep.schema.metrics import metric_title
 _METHOD = (
     "A step that checks drafts takes longer than a plain one. The break-even length is the number of tokens "
     "that it must give, on average, to make up for that. Speculation is faster wherever your own traffic "
-    "has a higher mean acceptance length, which vLLM logs."
+    "has a higher mean acceptance length, which the server logs."
 )
 _SOURCES = {"earned": "the model", "forced": "the workload's text", "simulated": "a simulation"}
 

@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from attnsweep.accuracy.drift import Figure
 from attnsweep.report.chart import Ends, Scale
-from attnsweep.report.wording import axis_name, caption, figure, settings, software, varied
+from attnsweep.report.wording import axis_name, caption, figure, settings, stacks, varied
 from attnsweep.results.table import CellResult, Results
 from attnsweep.stats.intervals import Estimate
 
@@ -24,8 +24,7 @@ def first_few(items: Iterable[_Item], most: int, plural: str) -> tuple[list[_Ite
 def provenance(results: Results, *, intervals: bool = True) -> str:
     """The caption with the engine's version, so that a picture can stand alone."""
     said = caption(results, intervals=intervals)
-    versions = {each for cell in results.cells for each in software(cell, results.engine_of(cell))}
-    unsaid = sorted((each for each in versions if each not in said), reverse=True)
+    unsaid = [each for each in stacks(results) if each not in said]
     return f"{said} {', '.join(unsaid)}." if unsaid else said
 
 
