@@ -20,10 +20,16 @@ from attnsweep.results.table import Results
 
 ROOT = Path(__file__).parents[1]
 THROUGHPUT = "output_throughput"
-MATRIX, FRONTIER, SPECULATION, ACCURACY = (
-    f"h100-0.36.0-{name}" for name in ("matrix", "frontier", "speculation", "accuracy")
+MATRIX, FRONTIER, SPECULATION, ACCURACY, ENGINES = (
+    f"h100-0.36.0-{name}" for name in ("matrix", "frontier", "speculation", "accuracy", "engines")
 )
-_SIDES = (("flashinfer", "flash_attn"), ("flashinfer", "flash_attn4"), ("fp8", "bf16"), ("0.36.0", "0.35.0"))
+_SIDES = (
+    ("flashinfer", "flash_attn"),
+    ("flashinfer", "flash_attn4"),
+    ("fp8", "bf16"),
+    ("0.36.0", "0.35.0"),
+    ("sglang", "vllm"),
+)
 MARKED = re.compile(r"(<!-- figures: ([\w-]+) -->\n).*?(<!-- end -->)", re.S)
 
 
@@ -124,6 +130,24 @@ def earlier() -> str:
     )
 
 
+def engines() -> str:
+    def both(axis: str, **labels: str) -> str:
+        one, many = (lead(pair_at(ENGINES, axis, f"chat/c{n}", **labels), "worse") for n in (1, 32))
+        return f"{one} at concurrency 1, and by {many} at 32"
+
+    tied = (pair_at(ENGINES, "attention", f"chat/c{n}", engine="vllm").verdict(THROUGHPUT) for n in (1, 32))
+    assert set(tied) == {"equal within 1%"}, "reword the README on how the backends rank in each engine"
+    busy = pair_at(ENGINES, "engine", "chat/c32", attention="flash_attn")
+    assert busy.verdict("median_ttft_ms") == "better", "reword the README on SGLang's TTFT"
+    return bullets(
+        "**The backends rank differently in SGLang.** Where vLLM's two are equal within 1%, SGLang's "
+        f"FlashAttention 3 is faster than its FlashInfer by {both('attention', engine='sglang')}.",
+        "**With FlashAttention and each engine's default scheduling, vLLM has the higher throughput,** by "
+        f"{both('engine', attention='flash_attn')}. SGLang gives each prefill a step of its own, and at "
+        f"concurrency 32 its median TTFT is {1 - busy.ratios['median_ttft_ms'].value:.0%} lower.",
+    )
+
+
 def fp8_gains() -> str:
     def both(point: str) -> str:
         first, second = (
@@ -200,6 +224,7 @@ def explained_gaps() -> str:
 BLOCKS: dict[str, Callable[[], str]] = {
     "backends": backends,
     "earlier": earlier,
+    "engines": engines,
     "fp8-gains": fp8_gains,
     "fp8-costs": fp8_costs,
     "widest-intervals": widest_intervals,

@@ -10,7 +10,9 @@ from attnsweep.report.document import to_markdown
 from attnsweep.report.findings import picture
 from attnsweep.report.findings.opening import findings
 from attnsweep.report.front import between
+from attnsweep.report.front.default import safer_default
 from attnsweep.report.front.index import index
+from attnsweep.report.front.survey import parts_of
 from attnsweep.report.wording import facts, stacks
 from attnsweep.schema.notes import sentences
 from attnsweep.schema.suite import Setup
@@ -114,3 +116,35 @@ def test_the_front_page_takes_another_engine_for_no_release_of_vllm(monkeypatch)
     assert "Only vLLM 0.36.0 was measured in this way" in page
     assert "The backends rank differently in vLLM 0.36.0 and SGLang 1.0.1." in page
     assert "In SGLang 1.0.1, FlashAttention is 11.1% faster than FlashInfer" in page
+
+
+def test_the_front_page_ranks_the_engines_within_the_run_that_has_both(monkeypatch):
+    for module in (picture, between):
+        monkeypatch.setattr(module, "ratio_chart", lambda *_, **__: [])
+    noisy = both(vllm=(60, 100, 140))
+    page = to_markdown(index({"alone": analyse(noisy), "engines": analyse(both(sglang=0.9, vllm=1.1))}))
+    [said] = (line for line in page.splitlines() if "In SGLang 1.0.1" in line)
+    assert "rank differently" in said
+    assert said.endswith("This is from engines.")
+
+
+@pytest.mark.parametrize(
+    ("leads", "graphs", "safer"),
+    [
+        ((1.05, 0.8), "full", "FlashAttention"),
+        ((1.25, 0.95), "full", "FlashInfer"),
+        ((1.1, (109, 111, 113)), "full", None),
+        ((1.05, 0.8, (60, 90, 140)), "full", None),
+        ((1.05, 1.25), "full", None),
+        ((1.05, 0.8), "off", None),
+    ],
+)
+def test_the_safer_default_is_the_backend_whose_best_lead_is_surely_the_larger(leads, graphs, safer):
+    runs = {str(at): both(vllm=lead) for at, lead in enumerate(leads)}
+    for cell in runs["1"].cells:
+        cell.effective["cuda_graphs"] = graphs
+    for cell in (cell for run in runs.values() for cell in run.cells):
+        cell.effective.setdefault("cuda_graphs", "full")
+    lead, *beside = parts_of({name: analyse(run) for name, run in runs.items()})
+    said = [each.claim for each in safer_default(lead, beside)]
+    assert said == [f"With an FP8 cache and CUDA graphs, {safer} is the safer default."] * bool(safer)

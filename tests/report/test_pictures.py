@@ -15,7 +15,7 @@ from simulated import results, traffic
 
 from attnsweep.compare.contrasts import compare
 from attnsweep.report.drawing.layout import drawn
-from attnsweep.report.drawing.letters import text_width
+from attnsweep.report.drawing.letters import text_width, wrapped
 from attnsweep.report.drawing.scales import Axis, extent
 from attnsweep.report.drawing.sheet import as_png, as_svg
 from attnsweep.report.plots.bars import distribution_plots, metric_plots, resource_plots
@@ -221,3 +221,8 @@ def test_long_remarks_beside_bars_leave_the_panels_their_width():
         return second - first
 
     assert between_ticks("client-bound", "unsteady", "off the expected hit rate") > 0.9 * between_ticks()
+
+
+def test_wrapping_puts_no_space_inside_a_long_version():
+    text = "vLLM 0.36.0 (FlashInfer 0.7.6.post1), SGLang 0.5.23."
+    assert wrapped(text, 10_000) == [text]

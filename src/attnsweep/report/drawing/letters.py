@@ -55,7 +55,7 @@ def wrapped(text: str, width: float, size: float = FONT, bold: bool = False) -> 
     lines: list[str] = []
     for paragraph in text.splitlines():
         lines.append("")
-        for word in re.findall(r"[^ ]{1,48}(?: \d[^ ]{0,11})?", paragraph):
+        for word in re.findall(r"[^ ]{1,48}(?: \d[^ ]{0,11}(?![^ ]))?", paragraph):
             longer = f"{lines[-1]} {word}".lstrip()
             if lines[-1] and text_width(longer, size, bold) > width:
                 lines.append(word)

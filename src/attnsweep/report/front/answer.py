@@ -1,6 +1,6 @@
 """The front page's answer: which backend is faster under FP8, when, and what FP8 gains and costs."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from attnsweep.base.groups import grouped
@@ -15,6 +15,7 @@ from attnsweep.report.findings.engines import Side, ranking
 from attnsweep.report.findings.opening import findings_on
 from attnsweep.report.findings.phrases import better, described, held, held_by_both, place
 from attnsweep.report.findings.picture import main_picture
+from attnsweep.report.front.default import safer_default
 from attnsweep.report.front.survey import Part, on_each_host
 from attnsweep.report.wording import backend_name, gain, gain_interval, gain_size, varied
 from attnsweep.results.table import CellResult
@@ -35,10 +36,10 @@ def answer(lead: Part, parts: Sequence[Part]) -> list[Block]:
     alike = [part for part in parts if part is not lead and part.kind == lead.kind]
     beside = [part for part in alike if part.release == lead.release]
     earlier = [part for part in alike if part.release != lead.release]
-    everywhere = on_each_host(lead, parts)
-    hosts = [each for each in everywhere if each[0].results.engine == lead.results.engine]
+    hosts = [each for each in on_each_host(lead, parts) if each[0].results.engine == lead.results.engine]
     backends, *fp8 = findings_on(lead.analysis, ["attention", *["kv_cache"] * bool(_of_fp8(lead))])
     found = [
+        *safer_default(lead, beside),
         backends,
         *(
             [*_largest_leads(beside), _with_larger_gain(fp8[0], lead, beside)]
@@ -51,7 +52,7 @@ def answer(lead: Part, parts: Sequence[Part]) -> list[Block]:
         *_accuracy(lead, parts),
         *_releases(lead, [each for each in hosts if each[0].gpu == lead.gpu and each[0].release]),
         *(findings_on(lead.whole, lead.release_axes)[:1] if lead.whole and len(hosts) > 1 else []),
-        *_other_engines(lead, everywhere),
+        *_other_engines(lead, parts),
         *_other_gpus(lead, [each for each in hosts if each[0].gpu != lead.gpu]),
     ]
     under_fp8 = replace(lead.analysis, effects=replace(lead.analysis.effects, every=lead.backends))
@@ -185,16 +186,21 @@ def _releases(lead: Part, hosts: Sequence[tuple[Part, Effect]]) -> Iterator[Find
         yield Finding(f"{before} {newest}", " ".join(detail), " ".join(caveats))
 
 
-def _other_engines(lead: Part, hosts: Sequence[tuple[Part, Effect]]) -> Iterator[Finding]:
+def _other_engines(lead: Part, parts: Sequence[Part]) -> Iterator[Finding]:
     """Each with its newest release on this GPU, against the lead's engine in the same run if possible."""
-    here = [(part, effect) for part, effect in hosts if part.gpu == lead.gpu and part.release]
-    by_engine = grouped((part.results.engine, (part, effect)) for part, effect in here)
-    ours = by_engine.pop(lead.results.engine, [])
-    for other, *_ in by_engine.values() if ours else ():
-        both = [next((each for each in ours if each[0].folder == other[0].folder), ours[0]), other]
+
+    def by_engine(among: Iterable[Part]) -> dict[str | None, list[tuple[Part, Effect]]]:
+        here = on_each_host(lead, (part for part in among if part.gpu == lead.gpu and part.release))
+        return grouped((part.results.engine, (part, effect)) for part, effect in here)
+
+    others = by_engine(parts)
+    ours = others.pop(lead.results.engine, [])
+    for other, *_ in others.values() if ours else ():
+        beside = by_engine(part for part in parts if part.folder == other[0].folder)
+        both = [beside.get(lead.results.engine, ours)[0], other]
         found = ranking(*(Side(part.release, part.results, effect) for part, effect in both))
         caveats = [*_doubts(both), *[UNPAIRED] * (both[0][0].folder != other[0].folder)]
-        yield Finding(found.claim, f"{found.detail} {_sources(both)}", " ".join(caveats))
+        yield Finding(found.claim, f"{found.detail} {_from(both)}", " ".join(caveats))
 
 
 def _other_gpus(lead: Part, hosts: Sequence[tuple[Part, Effect]]) -> Iterator[Finding]:
@@ -214,9 +220,12 @@ def _on(where: str, lead: Part, part: Part, effect: Effect) -> str:
     return f"{start}, {claim(part.results, effect)}"
 
 
+def _from(hosts: Sequence[tuple[Part, Effect]]) -> str:
+    return f"This is from {series(list(dict.fromkeys(part.folder for part, _ in hosts)))}."
+
+
 def _sources(hosts: Sequence[tuple[Part, Effect]]) -> str:
-    folders = series(list(dict.fromkeys(part.folder for part, _ in hosts)))
-    return f"This is from {folders}. The side-by-side chart has each load and its interval."
+    return f"{_from(hosts)} The side-by-side chart has each load and its interval."
 
 
 def _doubts(hosts: Sequence[tuple[Part, Effect]]) -> list[str]:

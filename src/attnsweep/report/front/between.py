@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec import structs
 
 from attnsweep.base.groups import grouped
-from attnsweep.base.text import counted
+from attnsweep.base.text import counted, series
 from attnsweep.compare.effects import Effect
 from attnsweep.compare.runs import Upgrade, between_runs, engine_version, run_differences, same_rows, upgrades
 from attnsweep.compare.winners import deciding_metric
@@ -88,7 +88,9 @@ def _joint_chart(hosts: Sequence[tuple[Part, Effect]]) -> list[Block]:
     if not _are_of_one_run(part for part, _ in hosts):
         said += " Each group's ratios are from within one run. Groups from separate runs are unpaired."
     several_gpus = len({part.gpu for part, _ in hosts}) > 1
-    title = f"Which backend is faster under FP8, on each {'GPU and ' * several_gpus}release?"
+    several_engines = len({part.results.engine for part, _ in hosts}) > 1
+    where = series([*["GPU"] * several_gpus, *["engine"] * several_engines, "release"])
+    title = f"Which backend is faster under FP8, on each {where}?"
     names = ("FlashAttention", "FlashInfer")
     return list(ratio_chart("hosts", title, lines, sides=names, measure=" or ".join(measures), said=said))
 

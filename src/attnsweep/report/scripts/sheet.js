@@ -32,7 +32,7 @@ function wrapped(text, width, size = FONT, bold = false) {
     .split("\n")
     .filter(Boolean)
     .flatMap(paragraph =>
-      (paragraph.match(/[^ ]{1,36}(?: \d[^ ]{0,11})?/gu) ?? []).reduce((lines, word) => {
+      (paragraph.match(/[^ ]{1,36}(?: \d[^ ]{0,11}(?![^ ]))?/gu) ?? []).reduce((lines, word) => {
         const longer = `${lines.at(-1)} ${word}`;
         return lines.length && textWidth(longer, size, bold) <= width
           ? [...lines.slice(0, -1), longer]
