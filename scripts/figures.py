@@ -15,8 +15,10 @@ from attnsweep.accuracy.drift import Drift, drifts_further
 from attnsweep.compare.contrasts import Comparison, compare
 from attnsweep.profiling.attribution import explained_pairs
 from attnsweep.report.findings.accuracy import kl_with_interval
+from attnsweep.report.wording import gain
 from attnsweep.results.sources import open_results
 from attnsweep.results.table import Results
+from attnsweep.stats.intervals import inverse
 
 ROOT = Path(__file__).parents[1]
 THROUGHPUT = "output_throughput"
@@ -140,11 +142,12 @@ def engines() -> str:
     busy = pair_at(ENGINES, "engine", "chat/c32", attention="flash_attn")
     assert busy.verdict("median_ttft_ms") == "better", "reword the README on SGLang's TTFT"
     return bullets(
-        "**The backends rank differently in SGLang.** Where vLLM's two are equal within 1%, SGLang's "
+        "**In SGLang, use FlashAttention.** Where vLLM's two backends are equal within 1%, SGLang's "
         f"FlashAttention 3 is faster than its FlashInfer by {both('attention', engine='sglang')}.",
         "**With FlashAttention and each engine's default scheduling, vLLM has the higher throughput,** by "
-        f"{both('engine', attention='flash_attn')}. SGLang gives each prefill a step of its own, and at "
-        f"concurrency 32 its median TTFT is {1 - busy.ratios['median_ttft_ms'].value:.0%} lower.",
+        f"{both('engine', attention='flash_attn')}. But at 32, vLLM's median TTFT is "
+        f"{gain(inverse(busy.ratios['median_ttft_ms']), 'higher')}. SGLang gives each prefill "
+        "a step of its own, unless it has `--enable-mixed-chunk`, which was not measured.",
     )
 
 

@@ -58,6 +58,8 @@ def test_a_value_that_only_the_other_engine_has_marks_the_cell_and_is_no_referen
 def test_sglang_has_no_piecewise_graphs_for_decode(read):
     suite = read(engine=["vllm", "sglang"], matrix={"cuda_graphs": ["piecewise"]})
     assert [cell.setup.lacks for cell in suite.cells] == [None, "cuda_graphs: piecewise"]
+    with pytest.raises(UserError, match=r"`engine: sglang` has no value 'piecewise'\. Choose from: on, off"):
+        read(engine="sglang", matrix={"cuda_graphs": ["piecewise"]})
 
 
 @pytest.mark.parametrize(

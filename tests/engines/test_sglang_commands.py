@@ -92,6 +92,11 @@ def test_dummy_weights_have_their_acceptance_simulated_and_never_forced(setup_of
     assert SGLANG.command(setup, NEEDS, 1).env["SGLANG_SIMULATE_ACC_LEN"] == "2.26"
 
 
+def test_a_dry_run_says_which_cells_acceptance_is_simulated(written):
+    printed = attnsweep("run", written(matrix={"speculation": ["off", "ngram"]}), "--dry-run").stdout
+    assert printed.count("# Draft acceptance is simulated, at 2.26 tokens a step.") == 1
+
+
 def test_a_simulation_that_the_server_only_inherits_is_known(monkeypatch):
     monkeypatch.setenv("SGLANG_SIMULATE_ACC_LEN", "3")
     assert SGLANG.simulated_acceptance(Setup(model="m", args={"--speculative-algorithm": "NGRAM"})) == 3

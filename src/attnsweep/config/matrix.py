@@ -249,7 +249,9 @@ def _option(axis: str, node: Node, engines: Engines) -> Value:
     if plain_name(label) == AUTO and AUTO not in spec.values:
         return Value(AUTO, {})
     if not spec.takes(label):
-        raise node.error(f"unknown value '{node.text()}'. {suggest(label, spec.values)}")
+        is_anothers = any(label in each.axes[axis].values for each in SERVERS if axis in each.axes)
+        cause = f"`engine: {engines.first.name}` has no value" if is_anothers else "unknown value"
+        raise node.error(f"{cause} '{node.text()}'. {suggest(label, spec.values)}")
     return Value(label, {"options": {axis: label}})
 
 

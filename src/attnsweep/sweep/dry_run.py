@@ -38,9 +38,11 @@ def dry_run(runner: Runner, cells: Sequence[Cell], say: Say, outline: Outline = 
             continue
         command = engine.command(cell.setup, inputs.needs[cell.name], _EXAMPLE_PORT)
         dummy = " (dummy weights)" if engine.dummy_weights(cell.setup) else ""
+        simulated = engine.simulated_acceptance(cell.setup)
         lines += [
             "",
             f"# {cell.name}{dummy}",
+            *([f"# Draft acceptance is simulated, at {simulated:g} tokens a step."] if simulated else []),
             *([f"# With {engine.name} {cell.setup.version}, installed first."] if cell.setup.version else []),
             *([f"# In a container of {cell.setup.image}."] if cell.setup.image else []),
             *(f"# {one_line(note, 400)}" for note in memory.get(cell.name, [])),

@@ -25,8 +25,8 @@ _CAUSES = (
     ),
     Cause(
         "refused",
-        r"^TypeError: Unsupported BCG output type",
-        "SGLang can't capture these steps as breakable CUDA graphs",
+        r"^TypeError: Unsupported BCG output type: .*LogitsProcessorOutput",
+        "SGLang can't capture decode steps as piecewise CUDA graphs, which it calls breakable",
         "Leave --cuda-graph-backend-decode unset.",
         unsupported=True,
     ),

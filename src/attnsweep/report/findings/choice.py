@@ -36,15 +36,18 @@ def choice(results: Results, answer: Answer, led_by_others: Sequence[Answer] = (
     where = opening(named_place(results, leader))
     if len(results.cells) == 1:
         return Finding(f"{where}, the server {_figures(results, answer)}", caveat=" ".join(_doubts(answer)))
-    if all(each.beaten or each.tied for each in answer.rivals):
+    if is_settled := all(each.beaten or each.tied for each in answer.rivals):
         claim = f"{where}, use {name}."
     elif any(each.beaten for each in answer.rivals):
         claim = f"{where}, {name} measured best, though not significantly ahead of every rival."
     else:
         claim = f"{where}, {name} measured best, but its lead is not significant."
+    standing = list(_standing(results, answer))
+    if is_settled and not all(each.beaten for each in answer.rivals):
+        claim, standing = " ".join([claim, *standing]), []  # or it would read as a win
     detail = [
         f"It {_figures(results, answer)}",
-        *_standing(results, answer),
+        *standing,
         *_elsewhere(results, leader, led_by_others),
         *_accuracy(results, answer),
     ]
