@@ -93,7 +93,7 @@ def test_dummy_weights_have_their_acceptance_simulated_and_never_forced(setup_of
 
 
 def test_a_dry_run_says_which_cells_acceptance_is_simulated(written):
-    printed = attnsweep("run", written(matrix={"speculation": ["off", "ngram"]}), "--dry-run").stdout
+    printed = attnsweep("run", written(matrix={"speculation": ["off", "ngram"]}), "--dry-run")
     assert printed.count("# Draft acceptance is simulated, at 2.26 tokens a step.") == 1
 
 

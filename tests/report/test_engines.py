@@ -88,10 +88,13 @@ def test_a_finding_says_if_the_faster_side_is_much_later_with_the_first_token(tt
     assert ("TTFT" in found.detail) is is_said
 
 
-def test_a_ratio_between_the_engines_says_which_prefills_in_steps_of_its_own():
-    for pair in compare(both(vllm=1.1, sglang=1.1)).pairs:
-        said = [each.subject.split("/")[0] for each in pair.footnotes if each.code == "prefills_alone"]
-        assert said == ["sglang"] * (pair.contrast.axis == "engine")
+def test_a_run_of_both_engines_says_which_prefills_in_steps_of_its_own():
+    def named(**leads):
+        notes = (each for each in analyse(both(**leads)).caveats if each.code == "prefills_alone")
+        return {cell.split("/")[0] for each in notes for cell in each.figures["cells"]}
+
+    assert named(vllm=1.1, sglang=1.1) == {"sglang"}
+    assert named(sglang=1.1) == named(vllm=1.1) == set()
 
 
 def test_libraries_that_differ_are_named_with_their_engines():

@@ -9,7 +9,6 @@ from typing import Literal
 from attnsweep.results.comparability import (
     are_paired,
     on_other_gpus,
-    prefills_alone,
     row_differences,
     unasked_differences,
     unlike,
@@ -142,8 +141,6 @@ def pair_footnotes(base: Row, other: Row) -> list[Note]:
     notes = pair_caveats(base, other)
     if unasked := unasked_differences(base.cell, other.cell):
         notes.append(note("also_differs", differences=list(map(str, unasked))))
-    if prefills_alone(base.cell) != prefills_alone(other.cell):
-        notes.append(note("prefills_alone", title((base if prefills_alone(base.cell) else other).cell)))
     for row in (base, other):
         if row.remarks:
             notes.append(note("remarks", title(row.cell), remarks=row.remarks))

@@ -8,11 +8,11 @@ from statistics import fmean
 import msgspec
 
 from attnsweep.compare.contrasts import Comparison
+from attnsweep.engines.known import ENGINES, engine_of
 from attnsweep.profiling.phases import phases
 from attnsweep.profiling.step_gaps import StepGap, range_of, trace_gaps
 from attnsweep.profiling.token_time import TokenTime, token_time
-from attnsweep.results.comparability import prefills_alone
-from attnsweep.results.table import Observation, Results, Row
+from attnsweep.results.table import CellResult, Observation, Results, Row
 from attnsweep.schema.metrics import CAPACITIES
 from attnsweep.schema.profile import CATEGORIES, Category, GraphLimit, Phase, StepMix
 from attnsweep.stats.intervals import range_of_mean
@@ -156,6 +156,11 @@ def misfit_ms(row: Row) -> tuple[float, float] | None:
         return None
     timed_ms, profiled_ms = fmean(timed), decode.length_us / 1e3
     return (timed_ms, profiled_ms) if timed_ms > _MOST_TIMED_OVER_PROFILED * profiled_ms else None
+
+
+def prefills_alone(cell: CellResult) -> bool:
+    setup = cell.setup
+    return bool(setup and setup.engine in ENGINES and engine_of(setup).sizing.prefills_alone(setup))
 
 
 def _mixes(row: Row) -> dict[int, StepMix]:

@@ -10,7 +10,7 @@ from attnsweep.compare.machines import widest_host_change, widest_machine_gap, w
 from attnsweep.compare.winners import Answer, answers
 from attnsweep.gate.releases import release_caveats
 from attnsweep.kernels.findings import kernel_gaps
-from attnsweep.profiling.attribution import TokenGap, explained_pairs, misfit_ms
+from attnsweep.profiling.attribution import TokenGap, explained_pairs, misfit_ms, prefills_alone
 from attnsweep.profiling.step_gaps import StepGap
 from attnsweep.report.wording import stacks
 from attnsweep.results.table import FEW_DRAFTS, CellResult, Results, Row
@@ -33,6 +33,7 @@ def caveats(results: Results) -> list[Note]:
         """An endpoint's blocks have always had draws of their own, with their prompts."""
         return row.ranked and not (row.settings.redraw or results.imported or results.engine == "endpoint")
 
+    some_mix_steps = any(row.ranked and not prefills_alone(row.cell) for row in results.rows)
     versions = stacks(results) if any(cell.versions for cell in results.cells) else []
     return [
         *where("work_not_ranked", lambda row: row.did_other_work),
@@ -52,6 +53,7 @@ def caveats(results: Results) -> list[Note]:
         *where("not_the_gpu_comparison", lambda _: results.engine == "llamacpp"),
         *([note("software", names=versions)] if versions else []),
         *_versions_chosen(results),
+        *where("prefills_alone", lambda row: some_mix_steps and row.ranked and prefills_alone(row.cell)),
         *where("waits_on_the_host", _waits_on_the_host),
         *where("crowded_with_prefills", _has_an_erratic_itl),
         *_unprofiled(results),

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from itertools import groupby
 
-from attnsweep.engines.known import ENGINES, engine_of
 from attnsweep.results.differences import DRAWS, Conditions, Difference, what_differs
 from attnsweep.results.table import CellResult, Row
 from attnsweep.results.titles import title
@@ -101,11 +100,6 @@ def unasked_differences(a: CellResult, b: CellResult) -> list[Difference]:
         for each in effective_differences(a, b)
         if asked.isdisjoint([each.name, *_FOLLOWS_FROM.get(each.name, ())])
     ]
-
-
-def prefills_alone(cell: CellResult) -> bool:
-    setup = cell.setup
-    return bool(setup and setup.engine in ENGINES and engine_of(setup).sizing.prefills_alone(setup))
 
 
 def what_changed(base: Row, other: Row) -> list[Difference]:
