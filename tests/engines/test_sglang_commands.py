@@ -97,6 +97,12 @@ def test_a_dry_run_says_which_cells_acceptance_is_simulated(written):
     assert printed.count("# Draft acceptance is simulated, at 2.26 tokens a step.") == 1
 
 
+@pytest.mark.parametrize(("engines", "taking_turns"), [("sglang", 2), ("vllm", 2), (["vllm", "sglang"], 0)])
+def test_servers_share_a_gpu_only_with_their_own_engines(written, engines, taking_turns):
+    path = written(engine=engines, matrix={"attention": ["flash_attn", "flashinfer"]})
+    assert attnsweep("run", path, "--dry-run").count("# Takes turns on the GPU") == taking_turns
+
+
 def test_a_simulation_that_the_server_only_inherits_is_known(monkeypatch):
     monkeypatch.setenv("SGLANG_SIMULATE_ACC_LEN", "3")
     assert SGLANG.simulated_acceptance(Setup(model="m", args={"--speculative-algorithm": "NGRAM"})) == 3

@@ -67,6 +67,22 @@ def test_both_backends_serve_from_an_fp8_cache_with_and_without_ngram(sweep):
     assert {launch.cell for launch in launches if launch.profiles} == labels.keys()
 
 
+def test_a_draft_model_and_an_eagle3_head_draft_a_chain(sweep):
+    drafts = {"draft_model": "shape:llama-3.2-1b", "eagle3": "shape:llama-3.1-8b-eagle3"}
+    speculation = [{"method": method, "model": model, "tokens": 3} for method, model in drafts.items()]
+    _, launches = sweep(matrix={"attention": "flash_attn", "kv_cache": "fp8", "speculation": speculation})
+    assert {launch.effective["speculation"].value for launch in launches} == drafts.keys()
+    for launch in launches:
+        assert_verified(launch, draft_branches="1", cuda_graphs="full")
+        counters = launch.windows[0].counters
+        assert counters.draft_tokens == 3 * counters.drafts > 0
+
+
+def test_flash_attention_4_serves_fp8_weights(sweep):
+    _, [launch] = sweep(matrix={"attention": "flash_attn4", "kv_cache": "bf16", "weights": "fp8"})
+    assert_verified(launch, attention="flash_attn", flash_attn_version="4", weights="fp8")
+
+
 def test_graphs_can_be_off(sweep):
     _, [launch] = sweep(matrix={"attention": "flash_attn", "kv_cache": "fp8", "cuda_graphs": "off"})
     assert_verified(launch, attention="flash_attn", flash_attn_version="3", cuda_graphs="off")

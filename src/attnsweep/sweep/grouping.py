@@ -71,6 +71,8 @@ class Grouping:
         self.room, self.lessons, self._other_axes = room, lessons, other_axes(suite)
         self._timed = [cell for cell in suite.cells if cell.name in setups and not cell.setup.lacks]
         self.is_wanted = suite.side_by_side and len(suite.cells) > 1
+        # Sharing speeds up some engines and not others.
+        self._mixes_engines = len({engine_of(cell.setup) for cell in suite.cells}) > 1
         self._unknown = {
             name for name, setup in setups.items() if not (setup.url or engine_of(setup).sizing.gpus(setup))
         }
@@ -83,7 +85,7 @@ class Grouping:
     @property
     def obstacles(self) -> list[str]:
         """The cells that can't share a GPU."""
-        return [cell.name for cell in self._timed if not self._has_company(cell.name)]
+        return [cell.name for cell in self._timed if self._mixes_engines or not self._has_company(cell.name)]
 
     @property
     def shares_gpu(self) -> bool:
