@@ -134,8 +134,9 @@ def engines() -> str:
     tied = (pair_at(ENGINES, "attention", f"chat/c{n}", engine="vllm").verdict(THROUGHPUT) for n in (1, 32))
     assert set(tied) == {"equal within 1%"}, "reword the README on how the backends rank in each engine"
     return bullets(
-        "**In SGLang, use FlashAttention.** Where vLLM's two backends are equal within 1%, SGLang's "
-        f"FlashAttention 3 is faster than its FlashInfer by {one} at concurrency 1, and by {many} at 32."
+        "**In SGLang, FlashAttention 3 is faster than FlashInfer,** "
+        f"by {one} at concurrency 1, and by {many} at 32. In the same run, vLLM's two backends were equal "
+        "within 1%."
     )
 
 

@@ -163,9 +163,8 @@ class Sizing:
 
     context_limit: Callable[[Setup], int | None] = lambda _: None
     prefill_chunk: Callable[[Setup], int] = lambda _: 0  # the prompt length past which prefill is split
-    prefills_alone: Callable[[Setup], bool] = lambda _: (
-        False
-    )  # in a pass through the model that no reply shares
+    # Whether a prefill has a pass through the model to itself, which running replies wait out.
+    prefills_alone: Callable[[Setup], bool] = lambda _: False
     gpus: Callable[[Setup], int | None] = lambda _: None  # None if it runs with or without one
     pace: Callable[[Setup, bool], Pace] = lambda setup, forked: Pace()
     # For later guesses at the pace: a start took so many times as long as is usual.

@@ -35,9 +35,7 @@ class StepGap:
     waits_on_host: bool = False  # on either side; if not, idle time lies between a graph's kernels
     range_ms: tuple[float, float] | None = None  # the gap's interval, over paired launches
     is_mean: bool = False  # whether it is over both kinds of step
-    more_passes: int = (
-        0  # through the model: 1 if only the other prefills apart from its decode, -1 if the base
-    )
+    more_passes: int = 0  # through the model: 1 if only the other prefills alone, and -1 if only the base
 
     @property
     def alike(self) -> bool:

@@ -103,7 +103,7 @@ def _latency(results: Results, effect: Effect) -> list[Finding]:
 
 
 def _later_first_token(results: Results, effect: Effect) -> list[str]:
-    """Where the faster side surely makes a request wait much longer for it."""
+    """Where the faster side surely makes a request wait much longer for its first token."""
     later = []
     for won in (*effect.wins, *effect.losses):
         if "median_ttft_ms" in won.pair.ratios and (wait := Gain.of(won.pair, "median_ttft_ms")):

@@ -23,11 +23,7 @@ _MOST_ROWS, _FEWEST_ROWS, _TABLE_HEAD = 6, 2, 3
 _USUAL_ROWS, _FOR_PROBLEMS = 4, 3  # lines that the findings leave
 _CLAIM_LINES, _PROBLEM_LINES = 5, 3
 _NO_LAUNCHES = ("imported", "endpoints")  # whose intervals are too narrow
-_STATES = {
-    "failed": "failed",
-    "mismatch": "did not run as asked",
-    SIMULATED: "{} unranked, since draft acceptance was simulated",
-}
+_AS_VERBS = {"failed": "failed", "mismatch": "did not run as asked"}
 _URGENT = (
     *("untested_release", "flash_attn_versions", "no_drafts_accepted", "short_of_drafts"),
     *("cells_not_run", "not_results"),
@@ -132,7 +128,8 @@ def _trouble(state: str, rows: list[Row]) -> str:
         notes = [shortfall(first)]
     more = f" and {len(rows) - 1} more" * bool(rows[1:])
     name = with_version(_clipped(first.cell.name, _COLUMNS // 2), first.cell)
-    said = _STATES.get(state, "{} " + state).format("are" if more else "is")
+    state = "unranked, since draft acceptance was simulated" if state == SIMULATED else state
+    said = _AS_VERBS.get(state, f"{'are' if more else 'is'} {state}")
     return " ".join([f"{name}{more} {said}.", *sentences(notes)])
 
 
