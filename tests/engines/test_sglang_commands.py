@@ -71,6 +71,28 @@ def test_an_axis_gives_its_flags_and_asks_under_vllms_names(setup_of, axis, valu
     assert SGLANG.evidence.asked(setup, NEEDS).items() >= asked.items()
 
 
+@pytest.mark.parametrize(
+    ("matrix", "args", "given"),
+    [
+        ({"attention": "flash_attn4"}, {}, "auto"),
+        ({}, {"decode-attention-backend": "fa4"}, "auto"),
+        ({"attention": "flash_attn"}, {}, "bf16"),
+    ],
+)
+def test_a_bf16_cache_is_named_except_to_flash_attention_4(setup_of, matrix, args, given):
+    setup = setup_of(matrix=matrix | {"kv_cache": "bf16", "weights": "fp8"}, args=args)
+    assert (flags(setup)["--kv-cache-dtype"], flags(setup)["--dtype"]) == (given, "bfloat16")
+    assert SGLANG.evidence.asked(setup, NEEDS)["kv_cache"] == "bf16"
+
+
+@pytest.mark.parametrize(("cache", "other"), [("bf16", "float16"), ("f16", "bfloat16")])
+def test_a_cache_that_follows_the_models_dtype_is_still_held_to_its_label(cache, other):
+    setup = Setup(
+        model=SHAPE, options={"attention": "flash_attn4", "kv_cache": cache}, args={"--dtype": other}
+    )
+    assert SGLANG.evidence.asked(setup, NEEDS)["kv_cache"] == cache
+
+
 def test_a_draft_model_drafts_a_chain_of_the_length_asked_for(setup_of):
     draft = {"method": "draft_model", "model": "shape:llama-3.2-1b", "tokens": 2}
     given = flags(setup_of(matrix={"speculation": [draft]}))

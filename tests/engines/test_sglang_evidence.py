@@ -80,15 +80,24 @@ def test_a_real_log_shows_what_ran_and_its_stop_is_no_failure():
         ("flashinfer-fp8", "flashinfer", "off", "on"),
         ("flashinfer-fp8-ngram", "flashinfer", "ngram", "on"),
         ("fa3-fp8-no-graphs", "flash_attn", "off", "off"),
+        ("fa3-fp8-draft_model", "flash_attn", "draft_model", "on"),
+        ("fa3-fp8-eagle3", "flash_attn", "eagle3", "on"),
     ],
 )
 def test_an_h100s_log_verifies_its_own_cell_and_no_other(name, attention, speculation, graphs):
     asked = {"attention": attention, "kv_cache": "fp8", "cuda_graphs": graphs, "speculation": speculation}
     assert findings(H100[name], **asked) == {}
     assert explain(Log.parse(H100[name]), "server.log").status == "ok"
-    others = {"attention": "triton", "kv_cache": "bf16", "speculation": "eagle3"}
+    others = {"attention": "triton", "kv_cache": "bf16", "speculation": "mtp"}
     for axis, other in (others | {"cuda_graphs": {"on": "off", "off": "on"}[graphs]}).items():
         assert findings(H100[name], **asked | {axis: other})[axis] in ("mismatch", "degraded")
+
+
+def test_a_bf16_cache_is_verified_though_flash_attention_4_is_not_given_its_name():
+    asked = {"attention": "flash_attn4", "kv_cache": "bf16", "weights": "fp8"}
+    assert findings(H100["fa4-fp8-weights"], **asked) == {}
+    checkpoints_own = changed("dtype: torch.bfloat16", "dtype: torch.float8_e4m3fn", "fa4-fp8-weights")
+    assert findings(checkpoints_own, **asked) == {"kv_cache": "mismatch"}
 
 
 def test_the_estimate_of_its_cache_is_what_an_h100_logged():
@@ -108,7 +117,10 @@ def test_a_crash_is_blamed_on_its_exception_and_not_on_an_optional_import():
     assert found.failure.quote.startswith("NotImplementedError")
 
 
-@pytest.mark.parametrize("name", ["refused-dtype", "h100-breakable-decode"])
+@pytest.mark.parametrize(
+    "name",
+    ["refused-dtype", "h100-breakable-decode", "h100-fa4-fp8-cache", "h100-fa4-fp8-weights-named-cache"],
+)
 def test_a_value_that_it_refuses_is_unsupported(name):
     found = explain(Log.parse((LOGS / f"{name}.log").read_text()), "server.log")
     assert (found.engine, found.status) == ("sglang", "unsupported")

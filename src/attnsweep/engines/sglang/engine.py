@@ -23,6 +23,7 @@ from attnsweep.engines.sglang.decoder import DECODER
 from attnsweep.engines.sglang.deployed import DEPLOYING
 from attnsweep.engines.sglang.evidence import EVIDENCE, asked_by_flags
 from attnsweep.engines.sglang.flags import (
+    BACKEND_FLAGS,
     GRAPH_FLAGS,
     SIMULATED_LENGTH,
     SPECULATION_FLAGS,
@@ -38,7 +39,7 @@ from attnsweep.schema.suite import Setup
 
 _IN_SERVER = Path(__file__).with_name("in_server")
 _AXIS_FLAGS = {
-    "attention": ("--attention-backend", "--prefill-attention-backend", "--decode-attention-backend"),
+    "attention": BACKEND_FLAGS,
     "kv_cache": ("--kv-cache-dtype",),
     "cuda_graphs": (
         *GRAPH_FLAGS["off"],

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from attnsweep.client.target import CallError, Target
+from attnsweep.engines import checkpoint
+from attnsweep.engines.names import SIXTEEN_BITS
 from attnsweep.engines.parts import EvidenceReader, Needs
 from attnsweep.engines.sglang import log as sglang_log
 from attnsweep.engines.sglang.failures import WORDINGS
@@ -28,12 +30,8 @@ _ONLY_SHOWN = ("dtype", "load_format", "prefill_chunk", "page_size")  # it may r
 def _asked(setup: Setup, needs: Needs) -> dict[str, str]:
     flags, options = serve_flags(setup, needs), setup.options
     asked = asked_by_flags({"--disable-radix-cache": False} | flags)
-    if (
-        flags.get("--kv-cache-dtype") == "auto"
-        and flags.get("--dtype") == "float16"
-        and "kv_cache" in options
-    ):
-        asked["kv_cache"] = "f16"
+    if (cache := checkpoint.dtypes(setup, needs)[0]) in SIXTEEN_BITS:  # whose flag may be `auto`
+        asked["kv_cache"] = cache
     if options.get("weights") == "bf16":
         asked["weights"] = "none"
     if options.get("cuda_graphs") == "on":

@@ -18,9 +18,17 @@ _CAUSES = (
         r"TRTLLM MHA backend for \w+ (?:requires|is only supported)|KV cache requires the FA4 backend"
         r"|--kv-cache-dtype \w+ is not supported on|Unsupported kv_cache_dtype"
         r"|Speculative decoding is currently not supported with|FP8 is only supported on SM100"
-        r"|^AssertionError: inputs must have the same dtype",
+        r"|^AssertionError: (?:inputs must have the same dtype|q\.dtype \S+ != k\.dtype torch\.float8)"
+        r"|FA4 on SM90 reads an \w+ KV cache only at|FA4 has no \w+ KV cache path",
         "The attention backend does not support this KV-cache dtype or configuration on this device",
         "Use another backend or dtype.",
+        unsupported=True,
+    ),
+    Cause(
+        "refused",
+        r"^AssertionError: q_descale/k_descale/v_descale are only supported for FP8 inputs",
+        "FlashAttention 4 was given the scales of an FP8 KV cache with a 16-bit one",
+        "Leave --kv-cache-dtype unset.",
         unsupported=True,
     ),
     Cause(

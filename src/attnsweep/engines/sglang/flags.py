@@ -13,6 +13,7 @@ from attnsweep.models.shapes import is_shape, model_location
 from attnsweep.schema.suite import Setup, Speculation
 
 OVERRIDES_FLAG = "--json-model-override-args"
+BACKEND_FLAGS = ("--attention-backend", "--prefill-attention-backend", "--decode-attention-backend")
 SIMULATED_LENGTH = "SGLANG_SIMULATE_ACC_LEN"
 MOST_REQUESTS = 1024  # vLLM's on an H100. SGLang's own is 48 with speculation, and thousands without.
 SET_BY_SWEEPS = {
@@ -45,7 +46,9 @@ def serve_flags(setup: Setup, needs: Needs) -> dict[str, Any]:
     if "attention" in options:
         flags["--attention-backend"] = names.backend_flag(options["attention"])
     if cache:
-        flags["--kv-cache-dtype"] = names.cache_flag(cache)
+        # Given any dtype by name, SGLang hands FlashAttention 4 a quantised model's FP8 scales, and it dies.
+        is_left_unnamed = cache == "bf16" and "fa4" in map((flags | setup.args).get, BACKEND_FLAGS)
+        flags["--kv-cache-dtype"] = "auto" if is_left_unnamed else names.cache_flag(cache)
     if options.get("weights", "bf16") != "bf16":
         flags["--quantization"] = options["weights"]
     flags |= GRAPH_FLAGS[options.get("cuda_graphs", "on")]
