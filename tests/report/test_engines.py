@@ -85,9 +85,10 @@ def test_the_engines_are_compared_under_each_backend_and_first_where_they_are_cl
 @pytest.mark.parametrize(("ttft", "is_said"), [(0.7, True), (0.95, False), (1.3, False)])
 def test_a_finding_says_if_the_faster_side_is_much_later_with_the_first_token(ttft, is_said):
     slower = served("sglang", "flash_attn", times(1.2), figures={"median_ttft_ms": times(ttft)})
-    found = findings(analyse(table(served("vllm", "flash_attn", times(1)), slower, engine="vllm")))[0]
+    found, *rest = findings(analyse(table(served("vllm", "flash_attn", times(1)), slower, engine="vllm")))
     assert ("But at concurrency 8, with vLLM the median TTFT is 43% higher" in found.detail) is is_said
     assert ("TTFT" in found.detail) is is_said
+    assert any("TTFT" in each.claim + each.detail for each in rest) is not is_said
 
 
 def test_a_run_of_both_engines_says_which_prefills_in_steps_of_its_own():
@@ -140,6 +141,19 @@ def test_the_front_page_ranks_the_engines_within_the_run_that_has_both(monkeypat
     [said] = (line for line in page.splitlines() if "In SGLang 1.0.1" in line)
     assert "rank differently" in said
     assert said.endswith("This is from engines.")
+
+
+def test_the_front_page_says_which_engine_is_faster_only_from_a_run_that_has_both(monkeypatch):
+    for module in (picture, between):
+        monkeypatch.setattr(module, "ratio_chart", lambda *_, **__: [])
+    vllm = [served("vllm", backend, times(1)) for backend in ("flash_attn", "flashinfer")]
+    sglang = [served("sglang", "flash_attn", times(1.1)), served("sglang", "flashinfer", times(1.3))]
+    together = to_markdown(index({"engines": analyse(table(*vllm, *sglang, engine="vllm"))}))
+    [said] = (line for line in together.splitlines() if "faster than SGLang" in line)
+    assert said.startswith("- **With FlashAttention, vLLM is 10")
+    assert said.endswith("This is from engines.")
+    apart = {"a": analyse(table(*vllm, engine="vllm")), "b": analyse(table(*sglang, engine="sglang"))}
+    assert "faster than SGLang" not in to_markdown(index(apart))
 
 
 @pytest.mark.parametrize(

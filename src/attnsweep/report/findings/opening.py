@@ -96,6 +96,8 @@ def _latency(results: Results, effect: Effect) -> list[Finding]:
     found = max(effect.leading().gains, key=lambda each: each.ratio.value)
     gains = (Gain.of(found.pair, metric) for metric in _LATENCIES if metric in found.pair.ratios)
     known = [each for each in gains if each and each.ratio.low is not None]
+    already_said = " ".join(_later_first_token(results, effect))
+    known = [each for each in known if _of_latency(each) not in already_said]
     if effect.rests_on_simulation or not known:
         return []
     first, *rest = map(_of_latency, sorted(known, key=lambda each: each.ratio.finding != "significant"))

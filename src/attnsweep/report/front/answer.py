@@ -37,6 +37,7 @@ def answer(lead: Part, parts: Sequence[Part]) -> list[Block]:
     beside = [part for part in alike if part.release == lead.release]
     earlier = [part for part in alike if part.release != lead.release]
     hosts = [each for each in on_each_host(lead, parts) if each[0].results.engine == lead.results.engine]
+    upgraded = lead.whole if len(hosts) > 1 and "engine" not in lead.release_axes else None
     backends, *fp8 = findings_on(lead.analysis, ["attention", *["kv_cache"] * bool(_of_fp8(lead))])
     found = [
         *safer_default(lead, beside),
@@ -51,7 +52,7 @@ def answer(lead: Part, parts: Sequence[Part]) -> list[Block]:
         ),
         *_accuracy(lead, parts),
         *_releases(lead, [each for each in hosts if each[0].gpu == lead.gpu and each[0].release]),
-        *(findings_on(lead.whole, lead.release_axes)[:1] if lead.whole and len(hosts) > 1 else []),
+        *(findings_on(upgraded, lead.release_axes)[:1] if upgraded else []),
         *_other_engines(lead, parts),
         *_other_gpus(lead, [each for each in hosts if each[0].gpu != lead.gpu]),
     ]
@@ -201,6 +202,9 @@ def _other_engines(lead: Part, parts: Sequence[Part]) -> Iterator[Finding]:
         found = ranking(*(Side(part.release, part.results, effect) for part, effect in both))
         caveats = [*_doubts(both), *[UNPAIRED] * (both[0][0].folder != other[0].folder)]
         yield Finding(found.claim, f"{found.detail} {_from(both)}", " ".join(caveats))
+        whole = other[0].whole  # only a run that has both can say which engine is faster
+        for faster in findings_on(whole, ["engine"]) if whole else ():
+            yield replace(faster, detail=f"{faster.detail} {_from([other])}".lstrip())
 
 
 def _other_gpus(lead: Part, hosts: Sequence[tuple[Part, Effect]]) -> Iterator[Finding]:

@@ -22,7 +22,7 @@ class Part:
     folder: str
     analysis: Analysis
     release_axes: Sequence[str] = ()  # those that chose the release, where the run had several
-    whole: Analysis | None = None  # of such a run, if its releases are of one engine
+    whole: Analysis | None = None  # of such a run
 
     @property
     def results(self) -> Results:
@@ -69,8 +69,7 @@ def parts_of(analyses: Mapping[str, Analysis]) -> list[Part]:
         axes = analysis.results.axes
         if len(pieces := by_release(analysis.results)) > 1:
             chose = [axis for axis in axes if all(len(p.axes[axis]) == 1 < len(axes[axis]) for p in pieces)]
-            whole = analysis if len({piece.engine for piece in pieces}) == 1 else None
-            parts += [Part(folder, analyse(piece), chose, whole) for piece in pieces]
+            parts += [Part(folder, analyse(piece), chose, analysis) for piece in pieces]
         else:
             parts.append(Part(folder, analysis))
     return sorted((part for part in parts if part.analysis.effects.start), key=_precedence, reverse=True)
