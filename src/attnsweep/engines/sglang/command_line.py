@@ -12,6 +12,7 @@ from attnsweep.engines.parts import Start
 from attnsweep.engines.wrapping import Given, flags_among
 
 CONFIG_FLAG, MODEL_FLAG = "--config", "--model-path"
+BACKEND_FLAGS = ("--attention-backend", "--prefill-attention-backend", "--decode-attention-backend")
 _FLAG = re.compile(r"--[A-Za-z]")
 # The flags that attnsweep sets or reads, each with its other names.
 _KNOWN = {
@@ -23,7 +24,7 @@ _KNOWN = {
     **dict.fromkeys(
         (
             *("--host", "--port", "--served-model-name", "--api-key", "--admin-api-key", "--tokenizer-path"),
-            *("--attention-backend", "--prefill-attention-backend", "--decode-attention-backend"),
+            *BACKEND_FLAGS,
             *("--kv-cache-dtype", "--dtype", "--quantization", "--load-format", "--revision"),
             *("--context-length", "--chunked-prefill-size", "--max-running-requests", "--max-total-tokens"),
             *("--mem-fraction-static", "--disable-radix-cache", "--json-model-override-args"),

@@ -18,12 +18,11 @@ from attnsweep.engines.names import BACKEND_ALIASES, DTYPE_ALIASES
 from attnsweep.engines.parts import ConfigFile, Needs, Probing, Profiler, Wrapped
 from attnsweep.engines.sglang import command_line, names, sizing
 from attnsweep.engines.sglang import profiler as sglang_profiler
-from attnsweep.engines.sglang.command_line import CONFIG_FLAG, MODEL_FLAG, config_flags, folded
+from attnsweep.engines.sglang.command_line import BACKEND_FLAGS, CONFIG_FLAG, MODEL_FLAG, config_flags, folded
 from attnsweep.engines.sglang.decoder import DECODER
 from attnsweep.engines.sglang.deployed import DEPLOYING
 from attnsweep.engines.sglang.evidence import EVIDENCE, asked_by_flags
 from attnsweep.engines.sglang.flags import (
-    BACKEND_FLAGS,
     GRAPH_FLAGS,
     SIMULATED_LENGTH,
     SPECULATION_FLAGS,

@@ -8,12 +8,11 @@ from attnsweep.engines import checkpoint
 from attnsweep.engines.names import LEFT_TO_ENGINE
 from attnsweep.engines.parts import Needs
 from attnsweep.engines.sglang import names
-from attnsweep.engines.sglang.command_line import folded, spoken
+from attnsweep.engines.sglang.command_line import BACKEND_FLAGS, folded, spoken
 from attnsweep.models.shapes import is_shape, model_location
 from attnsweep.schema.suite import Setup, Speculation
 
 OVERRIDES_FLAG = "--json-model-override-args"
-BACKEND_FLAGS = ("--attention-backend", "--prefill-attention-backend", "--decode-attention-backend")
 SIMULATED_LENGTH = "SGLANG_SIMULATE_ACC_LEN"
 MOST_REQUESTS = 1024  # vLLM's on an H100. SGLang's own is 48 with speculation, and thousands without.
 SET_BY_SWEEPS = {
