@@ -15,8 +15,10 @@ from attnsweep.accuracy.drift import Drift, drifts_further
 from attnsweep.compare.contrasts import Comparison, compare
 from attnsweep.profiling.attribution import explained_pairs
 from attnsweep.report.findings.accuracy import kl_with_interval
+from attnsweep.report.wording import gain
 from attnsweep.results.sources import open_results
 from attnsweep.results.table import Results
+from attnsweep.stats.intervals import inverse
 
 ROOT = Path(__file__).parents[1]
 THROUGHPUT = "output_throughput"
@@ -28,6 +30,7 @@ _SIDES = (
     ("flashinfer", "flash_attn4"),
     ("fp8", "bf16"),
     ("0.36.0", "0.35.0"),
+    ("sglang", "vllm"),
 )
 MARKED = re.compile(r"(<!-- figures: ([\w-]+) -->\n).*?(<!-- end -->)", re.S)
 
@@ -130,13 +133,25 @@ def earlier() -> str:
 
 
 def engines() -> str:
-    one, many = (lead(pair_at(ENGINES, "attention", f"chat/c{n}", engine="sglang"), "worse") for n in (1, 32))
-    tied = (pair_at(ENGINES, "attention", f"chat/c{n}", engine="vllm").verdict(THROUGHPUT) for n in (1, 32))
-    assert set(tied) == {"equal within 1%"}, "reword the README on how the backends rank in each engine"
+    def at_each_load(axis: str, **labels: str) -> list[Comparison]:
+        return [pair_at(ENGINES, axis, f"chat/c{load}", **labels) for load in (1, 32)]
+
+    def both(axis: str, **labels: str) -> str:
+        one, many = (lead(each, "worse") for each in at_each_load(axis, **labels))
+        return f"{one} at concurrency 1, and by {many} at 32"
+
+    close = (each.ratios[THROUGHPUT].value for each in at_each_load("attention", engine="vllm"))
+    assert all(abs(each - 1) < 0.01 for each in close), "reword the README on vLLM's backends"
+    busy = pair_at(ENGINES, "engine", "chat/c32", attention="flash_attn")
+    assert busy.verdict("median_ttft_ms") == "better", "reword the README on SGLang's TTFT"
     return bullets(
-        "**In SGLang, FlashAttention 3 is faster than FlashInfer,** "
-        f"by {one} at concurrency 1, and by {many} at 32. In the same run, vLLM's two backends were equal "
-        "within 1%."
+        "**In SGLang, FlashAttention 3 is faster than FlashInfer,** by "
+        f"{both('attention', engine='sglang')}. In the same run, vLLM's two backends were less than 1% "
+        "apart.",
+        "**With FlashAttention and each engine's default scheduling, vLLM has the higher throughput,** by "
+        f"{both('engine', attention='flash_attn')}. But at 32, vLLM's median TTFT is "
+        f"{gain(inverse(busy.ratios['median_ttft_ms']), 'higher')}. SGLang gives each prefill a step of its "
+        "own, which running requests wait for.",
     )
 
 

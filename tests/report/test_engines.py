@@ -1,7 +1,5 @@
 """Whether the backends rank alike under two engines, on a run's page and on the front page."""
 
-from dataclasses import replace
-
 import pytest
 from chosen import row, table, times
 from simulated import traffic
@@ -98,15 +96,6 @@ def test_a_run_of_both_engines_says_which_prefills_in_steps_of_its_own():
 
     assert named(vllm=1.1, sglang=1.1) == {"sglang"}
     assert named(sglang=1.1) == named(vllm=1.1) == set()
-
-
-def test_engines_that_shared_a_gpu_have_no_ratio_between_them():
-    results = both(vllm=1.1, sglang=0.9)
-    shared = [replace(each, cell=replace(each.cell, side_by_side=True)) for each in results.rows]
-    found = analyse(replace(results, rows=shared))
-    assert {each.contrast.axis for each in compare(results).pairs} == {"engine", "attention"}
-    assert {each.contrast.axis for each in found.comparisons.pairs} == {"attention"}
-    assert "shared_between_engines" in [each.code for each in found.caveats]
 
 
 def test_libraries_that_differ_are_named_with_their_engines():

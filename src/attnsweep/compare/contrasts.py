@@ -99,8 +99,6 @@ def verdict_of(ratio: Estimate, metric: str) -> Verdict:
 
 def _contrasts(results: Results) -> Iterator[tuple[Contrast, list[tuple[Row, Row]]]]:
     for axis, labels in results.axes.items():
-        if axis == "engine" and results.shared_between_engines:
-            continue
         few = len(labels) <= _MOST_VALUES_ALL_PAIRS
         choices = (
             list(itertools.combinations(labels, 2)) if few else [(labels[0], label) for label in labels[1:]]

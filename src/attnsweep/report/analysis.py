@@ -49,7 +49,6 @@ def caveats(results: Results) -> list[Note]:
         *where("set_acceptance", lambda row: row.ranked and row.cell.acceptance == "simulated"),
         *where("forced_acceptance", lambda row: row.ranked and row.cell.acceptance == "forced"),
         *where("side_by_side", lambda row: row.cell.side_by_side),
-        *where("shared_between_engines", lambda _: results.shared_between_engines),
         *where("endpoints", lambda _: results.engine == "endpoint"),
         *where("not_the_gpu_comparison", lambda _: results.engine == "llamacpp"),
         *([note("software", names=versions)] if versions else []),

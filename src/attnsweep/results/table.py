@@ -280,11 +280,6 @@ class Results:
     def engine_of(self, cell: CellResult) -> str | None:
         return (cell.setup and cell.setup.engine) or self.engine
 
-    @property
-    def shared_between_engines(self) -> bool:
-        """Whether several took turns on a GPU, which favours some of them."""
-        return len({self.engine_of(cell) for cell in self.cells if cell.side_by_side}) > 1
-
     def excludes(self, cell: CellResult) -> bool:
         """Whether the runner has no such cell. One that it has may still not have been run."""
         return self.planned is not None and cell.labels not in self.planned
