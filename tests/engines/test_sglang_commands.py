@@ -125,6 +125,10 @@ def test_servers_share_a_gpu_only_with_their_own_engines(written, engines, takin
     assert attnsweep("run", path, "--dry-run").count("# Takes turns on the GPU") == taking_turns
 
 
+def test_it_logs_a_compilation_however_short(setup_of):
+    assert SGLANG.command(setup_of(), NEEDS, 8000).env["SGLANG_TRITON_SLOW_COMPILE_THRESHOLD_SECS"] == "0"
+
+
 def test_a_simulation_that_the_server_only_inherits_is_known(monkeypatch):
     monkeypatch.setenv("SGLANG_SIMULATE_ACC_LEN", "3")
     assert SGLANG.simulated_acceptance(Setup(model="m", args={"--speculative-algorithm": "NGRAM"})) == 3

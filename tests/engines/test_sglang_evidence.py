@@ -157,7 +157,7 @@ def test_another_backend_for_decode_is_not_hidden():
 
 
 def test_only_compilations_while_serving_count():
-    said = "Triton kernel '{}' took 2.10 s to compile after serving started.\n"
+    said = "Triton kernel '{}' took 0.08 s to compile after serving started.\n"
     assert EVIDENCE.compilations(Log.parse(said.format("early") + REAL + said.format("late"))) == ["late"]
 
 

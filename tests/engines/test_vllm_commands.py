@@ -10,6 +10,7 @@ from attnsweep.base.errors import UserError
 from attnsweep.config.runner import load_runner
 from attnsweep.engines.known import ENGINES
 from attnsweep.engines.parts import Needs
+from attnsweep.schema.suite import Setup
 
 VLLM, NEEDS = ENGINES["vllm"], Needs(context=2048, streams=8, prefix_cache=False, bf16=True)
 CONFIGURE = """
@@ -175,3 +176,11 @@ def test_vllm_takes_every_command_and_we_take_its_every_name(python):
     for method in methods:
         cell = only_cell(f"matrix.speculation={{method: {method}, model: draft}}")
         assert cell.setup.speculation.method == method
+
+
+@pytest.mark.parametrize(("version", "verbose"), [("0.26.0", False), ("0.35.0", True), ("0.36.0", True)])
+def test_it_logs_every_compilation_of_a_kernel_if_the_release_can(version, verbose):
+    setup = Setup(model="m", version=version)
+    command = VLLM.command(setup, NEEDS, 8000)
+    assert ("--jit-monitor-verbose" in command.argv) == verbose
+    assert "--jit-monitor-verbose" not in VLLM.plain_command(setup, command)

@@ -197,6 +197,11 @@ def test_only_what_is_compiled_while_serving_counts():
     assert compilations(Log.parse(build))[0].startswith("xqa_input_bf16")
 
 
+def test_a_kernel_counts_each_time_that_the_verbose_monitor_names_it():
+    said = "Triton kernel JIT compilation during inference: _moe (constexprs={BLOCK=%d}). This causes a\n"
+    assert compilations(Log.parse(said % 16 + said % 32)) == ["_moe", "_moe"]
+
+
 @pytest.mark.parametrize(
     "line",
     [

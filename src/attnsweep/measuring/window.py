@@ -105,7 +105,7 @@ class ServerUnderTest:
 def _spoilers(window: Window, point: Point, measurement: Measurement, sample: Sample) -> list[Note]:
     found = []
     if window.compilations:
-        found.append(note("compiled", ", ".join(window.compilations)))
+        found.append(note("compiled", ", ".join(dict.fromkeys(window.compilations))))
     requests = [*measurement.records, *measurement.untimed]
     hits, total = window.counters.cache_hit_tokens or 0, sum(each.input_tokens or 0 for each in requests)
     innocent = innocent_cache_hits(point.workload, total, len(requests))

@@ -54,6 +54,8 @@ _UNDER_A_SWEEP = {
     # Or a server that has crashed or is stopped lingers for a minute while it looks healthy.
     "SGLANG_PYSPY_DUMP_BEFORE_CRASH": "0",
     "SGLANG_CUDA_COREDUMP_BEFORE_CRASH": "0",
+    # Or it logs no compilation of under a second, though each one stalls every running request.
+    "SGLANG_TRITON_SLOW_COMPILE_THRESHOLD_SECS": "0",
 }
 _FLUSH_S = 20
 

@@ -35,7 +35,7 @@ from attnsweep.engines.vllm.flags import (
     SPECULATION_FLAGS,
     serve_flags,
 )
-from attnsweep.engines.vllm.host import HOST_NEEDS, find_vllm
+from attnsweep.engines.vllm.host import HOST_NEEDS, find_vllm, installed_release
 from attnsweep.engines.vllm.mistakes import mistakes_in
 from attnsweep.engines.vllm.sharing import STARTING
 from attnsweep.engines.vllm.spelling import canonical, folded
@@ -54,6 +54,7 @@ _AXIS_FLAGS = {
 _OWN_FLAGS = dict.fromkeys(("--host", "--port", "--uds", "--served-model-name"), "attnsweep") | {
     "--model": "`model:`"
 }
+_OLDEST_WITH_VERBOSE_MONITOR = (0, 35)
 
 
 def _owners(setup: Setup) -> dict[str, str]:
@@ -143,6 +144,9 @@ class Vllm(Engine):
 
     def command(self, setup: Setup, needs: Needs, port: int) -> Command:
         flags = {"--host": HOST, "--port": port, "--served-model-name": self.served_name(setup)}
+        if installed_release(setup) >= _OLDEST_WITH_VERBOSE_MONITOR:
+            # Or it logs only a kernel's first compilation, and not those for other shapes.
+            flags["--jit-monitor-verbose"] = True
         env = ROUTES_ENV | LOGGING_ENV | shared_cache_env(setup.env) | build_cache_env(setup)
         words = flag_words(flags | serve_flags(setup, needs))
         return Command(
