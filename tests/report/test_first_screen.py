@@ -14,7 +14,7 @@ from attnsweep.report.document import Table, to_markdown
 from attnsweep.report.pages.brief import brief
 from attnsweep.report.pages.effects import comparisons
 from attnsweep.report.pages.opening import first_screen, recommendation
-from attnsweep.report.wording import figure, times, with_interval
+from attnsweep.report.wording import figure, figure_interval, times, with_interval
 from attnsweep.schema.metrics import HEADLINE
 from attnsweep.schema.notes import note
 from attnsweep.stats.intervals import Estimate
@@ -165,6 +165,8 @@ def test_cells_that_wait_on_the_host_are_warned_of(graphs, scheduling, waits):
 def test_rounding_adds_neither_a_digit_nor_certainty():
     assert figure(9.998) == "10.0"
     assert with_interval(Estimate(6.24, 3, 6.2399, 6.2401)) == "6.24 ±0.1%"
+    assert figure_interval(150.794, 151.437) == " (95% CI 150.8 to 151.4)"
+    assert figure_interval(2623.8, 2673.4) == " (95% CI 2,624 to 2,673)"
 
 
 @pytest.mark.parametrize(

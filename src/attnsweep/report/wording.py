@@ -58,12 +58,20 @@ _AXES = {
 TAILS = ("p99_ttft_ms", "p99_tpot_ms", "p99_itl_ms", "p99_e2el_ms")
 
 
-def figure(value: float | None) -> str:
-    """Three significant digits, and more only to the left of the point."""
+def figure(value: float | None, digits: int = 3) -> str:
+    """To these significant digits, and more only to the left of the point."""
     if value is None:
         return NOTHING
-    size = abs(float(f"{value:.3g}"))  # rounding may carry into another digit
-    return f"{value:,.{max(0, 2 - math.floor(math.log10(size))) if size else 0}f}"
+    size = abs(float(f"{value:.{digits}g}"))  # rounding may carry into another digit
+    return f"{value:,.{max(0, digits - 1 - math.floor(math.log10(size))) if size else 0}f}"
+
+
+def figure_interval(low: float | None, high: float | None) -> str:
+    """To follow a figure. It has more digits where its ends would look the same."""
+    if low is None or high is None:
+        return ""
+    digits = next((n for n in range(3, _MOST_DIGITS + 1) if figure(low, n) != figure(high, n)), 3)
+    return f" (95% CI {figure(low, digits)} to {figure(high, digits)})"
 
 
 def amount(value: float | None, metric: str) -> str:

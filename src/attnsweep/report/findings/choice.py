@@ -18,7 +18,7 @@ from attnsweep.report.findings.phrases import (
     place,
     subject,
 )
-from attnsweep.report.wording import amount, figure, gain, varied
+from attnsweep.report.wording import amount, figure, figure_interval, gain, varied
 from attnsweep.results.table import Results, Row
 from attnsweep.schema.metrics import higher_is_better, metric_title
 from attnsweep.schema.notes import sentences
@@ -65,7 +65,7 @@ def _figures(results: Results, answer: Answer) -> str:
     found = row.estimate(metric)
     said = amount(found.value if found else None, metric)
     if found and found.high:
-        said += f" (95% CI {figure(found.low)} to {figure(found.high)})"
+        said += figure_interval(found.low, found.high)
     parts = [f"gives {said}" if metric == "output_throughput" else f"has a {metric_title(metric)} of {said}"]
     if found := row.estimate(ttft := quoted_ttft(row)):
         parts.append(f"with a {metric_title(ttft)} of {figure(found.value)} ms")

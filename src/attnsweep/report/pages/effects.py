@@ -15,8 +15,8 @@ from attnsweep.schema.metrics import metric_title
 from attnsweep.schema.notes import Note, sentence
 
 _PAIRED = (
-    "Each ratio compares launches that ran side by side, and has its own 95% confidence interval. About one "
-    "such interval in twenty misses the true ratio."
+    "Each ratio compares configurations that were measured in turn, and has its own 95% confidence interval. "
+    "About one such interval in twenty misses the true ratio."
 )
 _APART = (
     "Some configurations were measured at different times, as the footnotes say. Each ratio has its own 95% "

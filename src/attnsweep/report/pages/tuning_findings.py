@@ -8,7 +8,7 @@ from attnsweep.base.text import counted, series
 from attnsweep.report.document import Finding
 from attnsweep.report.findings.accuracy import cost_in_accuracy
 from attnsweep.report.pages.phrases import against, signed_change
-from attnsweep.report.wording import figure, label_name, plain, settings
+from attnsweep.report.wording import figure, figure_interval, label_name, plain, settings
 from attnsweep.results.table import CellResult
 from attnsweep.schema.metrics import metric_title
 from attnsweep.schema.notes import sentences
@@ -120,7 +120,7 @@ def _keep(standings: Standings, found: Recommendation, chosen: Sizing) -> Findin
 
 def _rate(sizing: Sizing) -> str:
     capacity = sizing.capacity
-    interval = f" (95% CI {figure(capacity.low)} to {figure(capacity.high)})" if capacity.low else ""
+    interval = figure_interval(capacity.low, capacity.high) if capacity.low else ""
     return f"{figure(capacity.value)} requests/s{interval}"
 
 

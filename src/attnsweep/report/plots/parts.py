@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from attnsweep.accuracy.drift import Figure
 from attnsweep.report.chart import Ends, Scale
-from attnsweep.report.wording import axis_name, caption, figure, settings, stacks, varied
+from attnsweep.report.wording import axis_name, caption, figure, figure_interval, settings, stacks, varied
 from attnsweep.results.table import CellResult, Results
 from attnsweep.stats.intervals import Estimate
 
@@ -33,8 +33,7 @@ def ends(each: Estimate | Figure) -> Ends | None:
 
 
 def spelled(title: str, each: Estimate | Figure) -> str:
-    interval = f" (95% CI {figure(each.low)} to {figure(each.high)})" if ends(each) else ""
-    return f"{title}: {figure(each.value)}{interval}"
+    return f"{title}: {figure(each.value)}{figure_interval(each.low, each.high)}"
 
 
 def filters(cell: CellResult, results: Results, but: Collection[str] = ()) -> dict[str, str]:
