@@ -146,8 +146,8 @@ def engines() -> str:
     assert busy.verdict("median_ttft_ms") == "better", "reword the README on SGLang's TTFT"
     return bullets(
         "**In SGLang, FlashAttention 3 is faster than FlashInfer,** by "
-        f"{both('attention', engine='sglang')}. In the same run, vLLM's two backends were less than 1% "
-        "apart.",
+        f"{both('attention', engine='sglang')}. In the same run, vLLM's two backends measured less than "
+        "1% apart.",
         "**With FlashAttention and each engine's default scheduling, vLLM has the higher throughput,** by "
         f"{both('engine', attention='flash_attn')}. But at 32, vLLM's median TTFT is "
         f"{gain(inverse(busy.ratios['median_ttft_ms']), 'higher')}. SGLang gives each prefill a step of its "

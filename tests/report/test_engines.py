@@ -72,6 +72,16 @@ def test_a_lead_of_under_one_percent_does_not_change_the_winner():
     assert not reversals(1.005)
 
 
+@pytest.mark.parametrize(("lead", "said"), [(0.995, "differently"), (0.97, "alike")])
+def test_a_slight_lead_is_said_to_count_as_a_tie(lead, said):
+    steady, leads = (100.0, 100.01, 99.99), {"vllm": lead, "sglang": 0.9}
+    rows = [served(engine, "flash_attn", steady) for engine in leads]
+    rows += [served(engine, "flashinfer", times(1 / each, steady)) for engine, each in leads.items()]
+    found = findings(analyse(table(*rows, engine="vllm")))[1]
+    assert found.claim.startswith(f"The backends rank {said}")
+    assert ("A lead of at most 1% counts as a tie." in found.detail) is (said == "differently")
+
+
 def test_the_engines_are_compared_under_each_backend_and_first_where_they_are_closest():
     rows = [served("vllm", "flash_attn", times(1)), served("vllm", "flashinfer", times(0.98))]
     rows += [served("sglang", "flash_attn", times(1.1)), served("sglang", "flashinfer", times(1.47))]

@@ -8,6 +8,7 @@ from attnsweep.report.document import Finding
 from attnsweep.report.findings.effects import claim, doubts
 from attnsweep.report.wording import label_name
 from attnsweep.results.table import Results
+from attnsweep.stats.intervals import EQUAL_WITHIN, is_slight
 
 _VERDICTS = {
     True: "The backends rank alike in {} and {}.",
@@ -24,7 +25,10 @@ class Side(NamedTuple):
 
 def ranking(first: Side, other: Side) -> Finding:
     said = _VERDICTS[rank_alike(first.backends, other.backends)].format(first.name, other.name)
-    detail = (f"In {each.name}, {claim(each.results, each.backends)}" for each in (first, other))
+    detail = [f"In {each.name}, {claim(each.results, each.backends)}" for each in (first, other)]
+    leads = (lead for each in (first, other) for lead in (*each.backends.wins, *each.backends.losses))
+    if any(is_slight(lead.ratio) for lead in leads):
+        detail.append(f"A lead of at most {EQUAL_WITHIN:.0%} counts as a tie.")
     caveats = (line for each in (first, other) for line in doubts(each.results, [each.backends]))
     return Finding(said, " ".join(detail), "\n".join(dict.fromkeys(caveats)))
 
