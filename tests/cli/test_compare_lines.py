@@ -44,7 +44,7 @@ def test_what_the_lines_share_is_written_once_and_the_rest_is_verified(monkeypat
     }
     baseline, candidate = (cell.setup for cell in runner.suite.cells)
     engine, needs = engine_of(baseline), Needs(2048, 1, False, False)
-    assert engine.command(baseline, needs, 1).argv[9:] == [
+    assert engine.command(baseline, needs, 1).argv[10:] == [
         *("--load-format", "dummy", "--max-num-seqs", "8", "--kv-cache-dtype", "fp8")
     ]
     assert engine.evidence.asked(baseline, needs)["kv_cache"] == "fp8"

@@ -24,10 +24,10 @@ def drafted(*words, choice=None):
 
 
 def baseline(suite):
-    """What the first cell starts, less where it listens and the flag that only repeats vLLM's default."""
+    """What the first cell starts, less a sweep's own flags and the one that only repeats vLLM's default."""
     setup = suite.cells[0].setup
     flags, loose = read_arguments(ENGINES["vllm"].command(setup, Needs(2048, 8, False, False), 1).argv[2:])
-    own = ("--host", "--port", "--served-model-name")
+    own = ("--host", "--port", "--served-model-name", "--jit-monitor-verbose")
     return {k: v for k, v in flags.items() if k not in own and (k, v) != ("--kv-cache-dtype", "auto")}, loose
 
 

@@ -75,7 +75,7 @@ def test_a_command_line_becomes_a_runner_that_passes_a_dry_run():
     assert "Left out --api-key: a server on loopback needs no key." in said
     commands = CliRunner().invoke(app, "run mine.yaml --dry-run", catch_exceptions=False).output
     first = next(each for each in commands.splitlines() if "vllm serve" in each)
-    assert first.endswith("attnsweep --load-format dummy --kv-cache-dtype auto --optimization-level 2")
+    assert first.endswith("-verbose --load-format dummy --kv-cache-dtype auto --optimization-level 2")
     with pytest.raises(UserError, match="exists already"):
         CliRunner().invoke(app, line, catch_exceptions=False)
 
