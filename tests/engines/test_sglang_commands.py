@@ -126,7 +126,9 @@ def test_servers_share_a_gpu_only_with_their_own_engines(written, engines, takin
 
 
 def test_it_logs_a_compilation_however_short(setup_of):
-    assert SGLANG.command(setup_of(), NEEDS, 8000).env["SGLANG_TRITON_SLOW_COMPILE_THRESHOLD_SECS"] == "0"
+    own = setup_of(engine="command", command="numactl -N 0 sglang serve --model-path m --port {port}")
+    for command in (SGLANG.command(setup_of(), NEEDS, 8000), ENGINES["command"].command(own, NEEDS, 8000)):
+        assert command.env["SGLANG_TRITON_SLOW_COMPILE_THRESHOLD_SECS"] == "0"
 
 
 def test_a_simulation_that_the_server_only_inherits_is_known(monkeypatch):

@@ -1,5 +1,6 @@
 """A cell as an `sglang serve` command line."""
 
+import dataclasses
 import itertools
 import os
 from collections.abc import Collection
@@ -54,9 +55,9 @@ _UNDER_A_SWEEP = {
     # Or a server that has crashed or is stopped lingers for a minute while it looks healthy.
     "SGLANG_PYSPY_DUMP_BEFORE_CRASH": "0",
     "SGLANG_CUDA_COREDUMP_BEFORE_CRASH": "0",
-    # Or it logs no compilation of under a second, though each one stalls every running request.
-    "SGLANG_TRITON_SLOW_COMPILE_THRESHOLD_SECS": "0",
 }
+# By default it logs no compilation of under a second, though each one stalls every running request.
+_LOGGING_ENV = {"SGLANG_TRITON_SLOW_COMPILE_THRESHOLD_SECS": "0"}
 _FLUSH_S = 20
 
 
@@ -140,7 +141,7 @@ class Sglang(Engine):
         words = flag_words({MODEL_FLAG: model_location(setup.model)} | own | serve_flags(setup, needs))
         inherited = (setup.env if setup.image else dict(os.environ) | setup.env).get("PYTHONPATH")
         path = os.pathsep.join(filter(None, [inherited, str(_IN_SERVER)]))
-        env = _UNDER_A_SWEEP | speculation_env(setup)
+        env = _UNDER_A_SWEEP | _LOGGING_ENV | speculation_env(setup)
         return Command(
             [setup.executable or PACKAGE.name, "serve", *words], env | setup.env | {"PYTHONPATH": path}
         )
@@ -164,7 +165,8 @@ class Sglang(Engine):
             return None
         setup = replace(setup, args=wrapping.plainly_given(command_line.read_arguments(words)[0]))
         asked, context = asked_by_flags(setup.args), sizing.given_context(setup)
-        return wrapping.wrapped(setup, self.sizing, asked, context, self.api_key(setup))
+        found = wrapping.wrapped(setup, self.sizing, asked, context, self.api_key(setup))
+        return dataclasses.replace(found, env=_LOGGING_ENV)
 
     def tokenizer(self, setup: Setup) -> Tokenizer:
         return checkpoint.tokenizer(setup, "--tokenizer-path")

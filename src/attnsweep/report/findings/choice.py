@@ -64,7 +64,7 @@ def _figures(results: Results, answer: Answer) -> str:
     row, metric = answer.leader.deployed, answer.metric
     found = row.estimate(metric)
     said = amount(found.value if found else None, metric)
-    if found and found.high:
+    if found:
         said += figure_interval(found.low, found.high)
     parts = [f"gives {said}" if metric == "output_throughput" else f"has a {metric_title(metric)} of {said}"]
     if found := row.estimate(ttft := quoted_ttft(row)):
